@@ -1,0 +1,1 @@
+"""A gateway for MCP servers and A2A agents whose replicas act as one."""
