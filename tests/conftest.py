@@ -1,0 +1,82 @@
+"""Fixtures for every test that puts an in-process gateway in front of a fake target."""
+
+import contextlib
+import socket
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.clock import Clock
+from tests.support.fake_target import FakeTarget
+from tests.support.gateway import RunningGateway, configuration
+from tests.support.raw_target import RawTarget
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def clock():
+    """The store's clock. It stands still, so no window turns unless the test says so."""
+    return Clock()
+
+
+@pytest.fixture
+async def cleanup():
+    async with contextlib.AsyncExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def start_target(cleanup):
+    async def start(kind=FakeTarget, **options):
+        target = kind()
+        await target.start(**options)
+        cleanup.push_async_callback(target.close)
+        return target
+
+    return start
+
+
+@pytest.fixture
+async def target(start_target):
+    return await start_target()
+
+
+@pytest.fixture
+async def raw_target(start_target):
+    return await start_target(RawTarget)
+
+
+@pytest.fixture
+def dead_url():
+    """An address that refuses connections. Its port stays taken, so nothing else can answer there."""
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{reserved.getsockname()[1]}"
+
+
+@pytest.fixture
+def start_gateway(cleanup, target, clock):
+    """Start a replica in front of `target`, or of `target_url`. See `configuration` for the keys."""
+    # Imported here, so that tests of the lower layers do not need the whole gateway to load.
+    from sidecar.config import from_mapping
+    from sidecar.server.connection import Patience
+    from sidecar.server.replica import Replica
+
+    async def start(target_url=target.url, *, patience=None, clock=clock, **keys):
+        config = from_mapping(configuration(target_url, **keys)).config
+        replica = Replica(config, patience=Patience(**(patience or {})), clock=clock)
+        await replica.start()
+        gateway = RunningGateway(replica)
+        cleanup.push_async_callback(gateway.close)
+        return gateway
+
+    return start
+
+
+@pytest.fixture
+async def gateway(start_gateway):
+    return await start_gateway()
