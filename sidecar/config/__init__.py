@@ -1,0 +1,47 @@
+"""The configuration: read from a file, `.env`, the environment and flags, checked once, then frozen."""
+
+from sidecar.config.addresses import Address
+from sidecar.config.callers import GroupConfig, JwtConfig, ToolRules, UserConfig, UsersConfig
+from sidecar.config.durations import parse_duration
+from sidecar.config.limits import Limits
+from sidecar.config.loader import Loaded, from_mapping, load
+from sidecar.config.report import ConfigError
+from sidecar.config.schema import (
+    AdminConfig,
+    BreakerConfig,
+    Config,
+    ErrorsConfig,
+    HealthConfig,
+    LoopBreakerConfig,
+    MetricsConfig,
+)
+from sidecar.config.store import RedisConfig, SentinelConfig
+from sidecar.config.targets import AgentConfig, PerUserAuth, ServerConfig, TargetConfig
+
+__all__ = [
+    "Address",
+    "AdminConfig",
+    "AgentConfig",
+    "BreakerConfig",
+    "Config",
+    "ConfigError",
+    "ErrorsConfig",
+    "GroupConfig",
+    "HealthConfig",
+    "JwtConfig",
+    "Limits",
+    "Loaded",
+    "LoopBreakerConfig",
+    "MetricsConfig",
+    "PerUserAuth",
+    "RedisConfig",
+    "SentinelConfig",
+    "ServerConfig",
+    "TargetConfig",
+    "ToolRules",
+    "UserConfig",
+    "UsersConfig",
+    "from_mapping",
+    "load",
+    "parse_duration",
+]

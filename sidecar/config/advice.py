@@ -1,0 +1,58 @@
+"""Warnings about a valid configuration that probably does not do what its author meant."""
+
+from fnmatch import fnmatchcase
+from typing import Any
+
+from sidecar.config.callers import EVERY_TARGET
+from sidecar.config.document import block_at
+from sidecar.config.report import Report
+from sidecar.config.schema import Config
+
+
+def advise(config: Config, document: Any, report: Report) -> None:
+    _on_callers(config, report)
+    _on_groups(config, document, report)
+    _on_credentials(config, report)
+    if config.max_body_bytes > config.max_buffered_bytes // 4:
+        report.warn(
+            ("maxBodyBytes",),
+            "is above a quarter of maxBufferedBytes, the most that one user may hold, "
+            "so the largest bodies are refused; raise maxBufferedBytes",
+        )
+
+
+def _on_callers(config: Config, report: Report) -> None:
+    users = config.users
+    if not (config.jwt or users.anonymous_group or any(user.api_key for user in users.inline)):
+        report.warn(
+            ("users",),
+            "there is no way to authenticate, so every call gets 401. Add `groups: {everyone: {}}` and "
+            "`users: {inline: [{name: me, group: everyone, apiKey: env:MY_KEY}]}`, "
+            "or `users: {anonymousGroup: everyone}` to let callers in without a key",
+        )
+    for user in users.inline:
+        if user.subject and not config.jwt:
+            report.warn(("users",), f"{user.name} has a subject, which has no effect without jwt")
+        if user.subject and (user.all_groups or user.admin):
+            report.warn(("users",), f"{user.name} has a subject, so its groups and admin have no effect")
+
+
+def _on_groups(config: Config, document: Any, report: Report) -> None:
+    for name, group in config.groups.items():
+        for key, globs, targets in (
+            ("mcpServers", group.mcp_servers, config.mcp_servers),
+            ("agents", group.agents, config.agents),
+        ):
+            path = ("groups", name, key)
+            if block_at(document, "groups", name).get(key) == []:
+                report.warn(path, 'an empty list ([]) allows all; write false for none, or ["*"] for all')
+            for glob in globs if globs != EVERY_TARGET else ():
+                if not any(fnmatchcase(target, glob) for target in targets):
+                    report.warn(path, f"{glob!r} matches nothing in {key}")
+
+
+def _on_credentials(config: Config, report: Report) -> None:
+    per_user = {name for name, server in config.mcp_servers.items() if server.per_user_auth}
+    for user in config.users.inline:
+        for name in sorted(user.credentials.keys() - per_user):
+            report.warn(("users",), f"{user.name} has credentials for {name}, which is no perUserAuth server")

@@ -1,0 +1,86 @@
+"""Who may call, and what they may reach."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator, BeforeValidator
+
+from sidecar.config.limits import Limits
+from sidecar.config.section import Block, Conflicts, Section
+from sidecar.config.values import Glob, HttpUrl, Listed, Location, Name, Token, split_commas
+
+EVERY_TARGET = ("*",)
+
+
+def reach(written: object) -> object:
+    """A group's targets as globs: `false` is none, and an empty list is all, as in Go."""
+    word = str(written).lower()
+    if word in ("false", "no", "off"):
+        return ()
+    if word in ("true", "yes", "on"):
+        return EVERY_TARGET
+    globs = split_commas(written)
+    return EVERY_TARGET if globs == [] else globs
+
+
+def _tool_glob(glob: str) -> str:
+    # A deny rule that can never match would leave a tool open without a word.
+    if "/" not in glob and not glob.startswith("*"):
+        raise ValueError(f"must have the form server/tool; write */{glob} for every server")
+    return glob
+
+
+_Reach = Annotated[tuple[Glob, ...], BeforeValidator(reach)]
+_ToolGlob = Annotated[Glob, AfterValidator(_tool_glob)]
+
+
+class ToolRules(Section):
+    allow: Listed[_ToolGlob] | None = None
+    deny: Listed[_ToolGlob] = ()
+    read_only: bool = False
+    no_destructive: bool = False
+
+
+class GroupConfig(Section):
+    mcp_servers: _Reach = EVERY_TARGET
+    agents: _Reach = EVERY_TARGET
+    limits: Limits = Limits()
+    member_limits: Limits = Limits()
+    tools: ToolRules | None = None
+
+
+class UserConfig(Section):
+    alternatives = ("apiKey", "subject")
+
+    name: Name
+    api_key: Token | None = None
+    subject: Name | None = None
+    group: Name | None = None
+    groups: Listed[Name] = ()
+    limits: Limits = Limits()
+    credentials: dict[str, Token] = {}
+    admin: bool = False
+
+    @property
+    def all_groups(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((self.group, *self.groups) if self.group else self.groups))
+
+    @classmethod
+    def conflicts(cls, block: Block) -> Conflicts:
+        yield from super().conflicts(block)
+        if "subject" not in block and not block.get("group") and not split_commas(block.get("groups")):
+            yield "group", "is required; a user needs at least one group, in group or groups"
+
+
+class UsersConfig(Section):
+    """After loading, `inline` holds every user, those of `file` included."""
+
+    anonymous_group: Name | None = None
+    file: Location | None = None
+    inline: tuple[UserConfig, ...] = ()
+
+
+class JwtConfig(Section):
+    issuer: Name
+    audience: Name
+    jwks_url: HttpUrl
+    groups_claim: Name = "groups"

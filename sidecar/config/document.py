@@ -1,0 +1,110 @@
+"""YAML or JSON text as plain data. Scalars keep their spelling: `0123`, `1e3` and `no` stay text."""
+
+import json
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import yaml
+
+_NULL = "tag:yaml.org,2002:null"
+_MERGE = "tag:yaml.org,2002:merge"
+_STANDARD_TAGS = "tag:yaml.org,2002:"
+
+
+class Written(dict[str, Any]):
+    """A mapping that remembers which keys its text gave twice."""
+
+    def __init__(self, pairs: Iterable[tuple[str, Any]]) -> None:
+        self.repeated: list[str] = []
+        for key, value in pairs:
+            if key in self:
+                self.repeated.append(key)
+            self[key] = value
+
+
+def parse(text: str) -> Any:
+    """Raise ValueError for bad syntax. Its message gives a position but never the text, which may be secret."""
+    try:
+        try:
+            return json.loads(
+                text, object_pairs_hook=Written, parse_int=str, parse_float=str, parse_constant=str
+            )
+        except json.JSONDecodeError as error:
+            return _parse_yaml(text, as_json=error)
+    except RecursionError:
+        raise ValueError("nests too deeply, or has an anchor that contains itself") from None
+
+
+def block_at(value: Any, *keys: str) -> dict[str, Any]:
+    """The block under `keys`, or an empty one where the document has anything else."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value if isinstance(value, dict) else {}
+
+
+def _parse_yaml(text: str, as_json: json.JSONDecodeError) -> Any:
+    try:
+        roots = [root for root in yaml.compose_all(text, yaml.SafeLoader) if root.tag != _NULL]
+    except yaml.MarkedYAMLError as error:
+        if re.match(r'\s*\{\s*"', text):
+            position = f"line {as_json.lineno}, column {as_json.colno}"
+            raise ValueError(f"{position}: not valid JSON: {as_json.msg.removesuffix(' at')}") from None
+        raise ValueError(f"{_position(error.problem_mark)}: not valid YAML: {_cause(error)}") from None
+    except yaml.YAMLError:
+        raise ValueError("holds a control character; save it as plain UTF-8 text") from None
+    if len(roots) > 1:
+        raise ValueError(f"{_position(roots[1].start_mark)}: a second YAML document starts; keep only one")
+    return _plain(roots[0], {}) if roots else None
+
+
+def _plain(node: yaml.Node, built: dict[yaml.Node, Any]) -> Any:
+    if not node.tag.startswith(_STANDARD_TAGS):
+        raise ValueError(f"{_position(node.start_mark)}: a value that starts with ! needs quotes")
+    if node not in built:
+        if isinstance(node, yaml.MappingNode):
+            built[node] = _mapping(node, built)
+        elif isinstance(node, yaml.SequenceNode):
+            built[node] = [_plain(item, built) for item in node.value]
+        else:
+            built[node] = None if node.tag == _NULL else node.value
+    return built[node]
+
+
+def _mapping(node: yaml.MappingNode, built: dict[yaml.Node, Any]) -> Written:
+    own: list[tuple[str, Any]] = []
+    inherited: list[Any] = []
+    for key, value in node.value:
+        where = _position(key.start_mark)
+        if not isinstance(key, yaml.ScalarNode):
+            raise ValueError(f"{where}: a key must be plain text; quote a value that starts with {{ or [")
+        # In {apiKey:abc} or {apiKey: abc,def} YAML takes the secret for a key, which an error would print.
+        if node.flow_style and value.end_mark.index == key.end_mark.index:
+            raise ValueError(
+                f"{where}: a key has no value; put a space after ':', and quote a value with ','"
+            )
+        content = _plain(value, built)
+        if key.tag == _MERGE:
+            inherited += content if isinstance(content, list) else [content]
+        else:
+            own.append((key.value, content))
+    mapping = Written(own)
+    for parent in inherited:
+        if not isinstance(parent, dict):
+            raise ValueError(f"{_position(node.start_mark)}: << must name a block, or a list of blocks")
+        mapping.update({key: value for key, value in parent.items() if key not in mapping})
+    return mapping
+
+
+def _position(mark: Any) -> str:
+    return f"line {mark.line + 1}, column {mark.column + 1}"
+
+
+def _cause(error: yaml.MarkedYAMLError) -> str:
+    problem = error.problem or ""
+    if "'\\t'" in problem:
+        return "found a tab; indent with spaces"
+    if "alias" in f"{error.context} {problem}":
+        return "* names no anchor; quote a value that starts with *"
+    # PyYAML quotes what it found. Only its own token names and punctuation are safe to repeat.
+    return re.sub(r"""(['"])(?!<[a-z ]+>\1|[-:,?\[\]{}]\1).*\1""", "something else", problem)

@@ -1,0 +1,141 @@
+"""From a file, variables and flags to a checked `Config`."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+from pydantic.alias_generators import to_camel
+
+from sidecar.config import overrides
+from sidecar.config.advice import advise
+from sidecar.config.callers import UserConfig
+from sidecar.config.dialects import unwrap
+from sidecar.config.document import block_at, parse
+from sidecar.config.references import References
+from sidecar.config.report import ConfigError, KeyPath, Report
+from sidecar.config.roster import Entries, check_roster, user_entries
+from sidecar.config.schema import Config
+from sidecar.config.section import Section
+from sidecar.config.shapes import Items, blocks, keys_of
+from sidecar.config.tidy import tidy
+from sidecar.config.unbuilt import check_built
+
+_Section = TypeVar("_Section", bound=Section)
+_ROOT = keys_of(Config)
+_USERS_FILE = ("users", "file")
+
+
+@dataclass(frozen=True)
+class Loaded:
+    config: Config
+    warnings: tuple[str, ...]
+    files: tuple[Path, ...]
+    """Every file that was read, with symbolic links unresolved."""
+
+
+def load(path: Path | None = None, flags: Mapping[str, object] | None = None) -> Loaded:
+    """Read `path`, else the file that SIDECAR_CONFIG names, under `.env`, the environment and `flags`.
+
+    `flags` has top-level keys in either spelling. One whose value is None was not given.
+    """
+    loading = _Loading(References(), check_built)
+    layers = (loading.dotenv(), overrides.environment())
+    variables = loading.references.variables = layers[0] | layers[1]
+    named = path or variables.get(f"{overrides.PREFIX}CONFIG")
+    document = loading.config_file(loading.references.locate(str(named))) if named else {}
+    for layer in layers:
+        document = overrides.with_variables(_ROOT, document, layer, loading.report)
+    given = {to_camel(key): value for key, value in (flags or {}).items() if value is not None}
+    return loading.finish(overrides.merged(_ROOT, document, tidy(_ROOT, given, (), loading.report)))
+
+
+def from_mapping(data: Mapping[str, Any], base_dir: Path | None = None) -> Loaded:
+    """Check `data` as if it were a file in `base_dir`. Neither `.env` nor SIDECAR_* variables apply."""
+    loading = _Loading(References((base_dir or Path()).absolute()), lambda path, report: None)
+    try:
+        document = loading.unwrapped(data)
+    except ValueError as error:
+        raise ConfigError([f"config: {error}"]) from None
+    return loading.finish(document)
+
+
+class _Loading:
+    """One attempt to load. It goes on past every problem that it can, to report them together."""
+
+    def __init__(self, references: References, check_key: Callable[[KeyPath, Report], None]) -> None:
+        self.references = references
+        self.report = Report()
+        self._check_key = check_key
+
+    def dotenv(self) -> dict[str, str]:
+        path = self.references.locate(".env")
+        if not path.is_file():
+            return {}
+        self.references.files.append(path)
+        try:
+            return overrides.dotenv(path)
+        except (OSError, UnicodeError):
+            self.report.problem((".env",), "cannot be read; check its permissions, and save it as UTF-8")
+            return {}
+
+    def config_file(self, path: Path) -> Any:
+        self.references.base_dir = path.parent
+        try:
+            return self.unwrapped(self._read(path))
+        except ValueError as error:
+            raise ConfigError([*self.report.problems, f"config: {error}"], self.references.files) from None
+
+    def unwrapped(self, document: Any) -> Any:
+        if not isinstance(document, Mapping):
+            raise ValueError("must be a block of keys and values, such as mcpServers: and users:")
+        return tidy(_ROOT, unwrap(document, self.report), (), self.report)
+
+    def finish(self, document: Any) -> Loaded:
+        config = self._validate(Config, document, ())
+        entries = self._users_file(block_at(document, "users").get("file"))
+        from_file = [self._validate(UserConfig, entry, path) for path, entry in entries.items()]
+        check_roster(document, entries, self.references, self.report)
+        if config is None or self.report.problems:
+            raise ConfigError(self.report.problems, self.references.files)
+        by_name = {user.name: user for user in (*config.users.inline, *from_file) if user}
+        users = config.users.model_copy(update={"inline": tuple(by_name.values())})
+        config = config.model_copy(update={"users": users})
+        advise(config, document, self.report)
+        return Loaded(config, self.report.all_warnings(), tuple(self.references.files))
+
+    def _validate(self, section: type[_Section], value: Any, path: KeyPath) -> _Section | None:
+        for keys, block, block_path in blocks(keys_of(section), value, path):
+            for key, message in keys.section.conflicts(block):
+                self.report.problem((*block_path, key), message)
+            for key in block:
+                self._check_key((*block_path, key), self.report)
+        try:
+            return section.model_validate(value, context=self.references)
+        except ValidationError as error:
+            self.report.invalid(path, error)
+            return None
+
+    def _users_file(self, written: Any) -> Entries:
+        if not isinstance(written, str):
+            return {}
+        try:
+            users = block_at(self._read(self.references.locate(written))).get("users")
+            if not isinstance(users, list) or not all(isinstance(user, dict) for user in users):
+                raise ValueError('must hold a list of users: {"users": [{"name": ...}]}')
+        except ValueError as error:
+            self.report.problem(_USERS_FILE, str(error))
+            return {}
+        return user_entries(tidy(Items(keys_of(UserConfig)), users, _USERS_FILE, self.report), _USERS_FILE)
+
+    def _read(self, path: Path) -> Any:
+        text = self.references.read_text(path)
+        try:
+            document = parse(text)
+        except ValueError as error:
+            raise ValueError(f"{path}: {error}") from None
+        # A reload that catches a file half written must not take it for "no targets, no users".
+        if document is None or (block_at(document) and all(value is None for value in document.values())):
+            raise ValueError(f"{path} is empty or half written; write {{}} if it is meant to set nothing")
+        return document

@@ -1,0 +1,77 @@
+"""What a configuration points to outside itself: files and environment variables."""
+
+import codecs
+import os
+import re
+import ssl
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pydantic import SecretStr
+
+# UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
+_MARKED_ENCODINGS = (
+    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
+    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
+)
+
+
+@dataclass
+class References:
+    """Follows references, and remembers each file that it tried, found or not."""
+
+    base_dir: Path = field(default_factory=Path.cwd)
+    variables: Mapping[str, str] = field(default_factory=lambda: os.environ, repr=False)
+    files: list[Path] = field(default_factory=list)
+
+    def locate(self, written: str) -> Path:
+        # Symbolic links stay unresolved: Kubernetes updates a mounted file by swapping one.
+        return self.base_dir / os.path.expanduser(written)
+
+    def read_text(self, path: Path) -> str:
+        self._remember(path)
+        try:
+            content = path.read_bytes()
+        except OSError as error:
+            raise ValueError(f"cannot read {path}: {error.strerror}") from None
+        encoding = next((name for marks, name in _MARKED_ENCODINGS if content.startswith(marks)), "utf-8-sig")
+        try:
+            return content.decode(encoding)
+        except UnicodeDecodeError as error:
+            line = content.count(b"\n", 0, error.start) + 1
+            raise ValueError(f"line {line} of {path} is not UTF-8; save the file as UTF-8") from None
+
+    def secret(self, written: object) -> str:
+        """The value of a literal, `env:NAME` or `file:PATH`."""
+        if isinstance(written, SecretStr):
+            return written.get_secret_value()
+        if not isinstance(written, str):
+            raise ValueError("must be a single value: a literal, env:NAME or file:PATH")
+        if written.startswith("env:"):
+            return self._variable(written.removeprefix("env:").strip())
+        if written.startswith("file:") and not written.startswith("file://"):
+            return self.read_text(self.locate(written.removeprefix("file:").strip())).rstrip("\r\n")
+        return written
+
+    def ca_file(self, written: str) -> Path:
+        path = self.locate(written)
+        self._remember(path)
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(path)
+        except ssl.SSLError:
+            raise ValueError(f"{path} holds no certificate in PEM format") from None
+        except OSError as error:
+            raise ValueError(f"cannot read {path}: {error.strerror}") from None
+        return path
+
+    def _variable(self, name: str) -> str:
+        if name in self.variables:
+            return self.variables[name]
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            raise ValueError("env: must be followed by the name of a variable")
+        raise ValueError(f"the environment variable {name} is not set; export it or add it to .env")
+
+    def _remember(self, path: Path) -> None:
+        if path not in self.files:
+            self.files.append(path)

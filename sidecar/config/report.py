@@ -1,0 +1,65 @@
+"""What is wrong with a configuration, gathered so that it can be told all at once."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pydantic import ValidationError
+
+KeyPath = tuple[str | int, ...]
+
+_PLAIN_WORDS = {
+    "missing": "is required",
+    "model_type": "must be a block of keys and values",
+    "dict_type": "must be a block of names and values",
+    "tuple_type": "must be a list, such as [a, b]",
+    "string_type": "must be a single value, not a list or a block; put it in quotes",
+    "bool_type": "must be true or false",
+    "bool_parsing": "must be true or false",
+}
+
+
+class ConfigError(Exception):
+    """The configuration cannot be used. `files` are those that were read, so a watcher can await a fix."""
+
+    def __init__(self, problems: Iterable[str], files: Iterable[Path] = ()) -> None:
+        self.problems = list(problems)
+        self.files = tuple(files)
+        super().__init__(self.problems, self.files)
+
+    def __str__(self) -> str:
+        return "\n".join(self.problems)
+
+
+@dataclass
+class Report:
+    problems: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    ignored: dict[str, list[str]] = field(default_factory=dict)
+
+    def problem(self, path: KeyPath, message: str) -> None:
+        self.problems.append(f"{dotted(path)}: {message}")
+
+    def warn(self, path: KeyPath, message: str) -> None:
+        self.warnings.append(f"{dotted(path)}: {message}")
+
+    def ignore(self, path: KeyPath, what: str) -> None:
+        self.ignored.setdefault(what, []).append(dotted(path))
+
+    def invalid(self, path: KeyPath, error: ValidationError) -> None:
+        for detail in error.errors(include_input=False):
+            message = _PLAIN_WORDS.get(detail["type"], detail["msg"].removeprefix("Value error, "))
+            self.problem((*path, *(step for step in detail["loc"] if step != "[key]")), message)
+
+    def all_warnings(self) -> tuple[str, ...]:
+        ignored = (f"Ignored {what}: {', '.join(paths)}" for what, paths in self.ignored.items())
+        return (*ignored, *self.warnings)
+
+
+def dotted(path: KeyPath) -> str:
+    """`("users", "inline", 0, "name")` as `users.inline[0].name`."""
+    steps = (
+        f"[{step}]" if isinstance(step, int) else f".{step if step and step.isprintable() else repr(step)}"
+        for step in path
+    )
+    return "".join(steps).removeprefix(".")

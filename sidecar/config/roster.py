@@ -1,0 +1,58 @@
+"""Checks across users and groups. They read the entries as written, so a bad value hides nothing."""
+
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from typing import Any
+
+from sidecar.config.document import block_at
+from sidecar.config.references import References
+from sidecar.config.report import KeyPath, Report, dotted
+from sidecar.config.values import split_commas
+
+Entries = dict[KeyPath, dict[str, Any]]
+
+
+def user_entries(users: Any, path: KeyPath) -> Entries:
+    listed = enumerate(users if isinstance(users, list) else ())
+    return {(*path, index): entry for index, entry in listed if isinstance(entry, dict)}
+
+
+def check_roster(document: Any, from_file: Entries, references: References, report: Report) -> None:
+    users = block_at(document, "users")
+    inline = user_entries(users.get("inline"), ("users", "inline"))
+    replaced = [entry.get("name") for entry in from_file.values()]
+    final = {path: entry for path, entry in inline.items() if entry.get("name") not in replaced} | from_file
+
+    for path, group in _memberships(users, inline | from_file):
+        _check_group(path, group, block_at(document, "groups"), report)
+    _check_unique("subject", {path: entry.get("subject") for path, entry in final.items()}, report)
+    _check_unique("name", {path: entry.get("name") for path, entry in final.items()}, report)
+    _check_unique("apiKey", dict(_api_keys(final, references)), report)
+
+
+def _memberships(users: dict[str, Any], entries: Entries) -> Iterator[tuple[KeyPath, Any]]:
+    yield ("users", "anonymousGroup"), users.get("anonymousGroup")
+    for path, entry in entries.items():
+        yield (*path, "group"), entry.get("group")
+        groups = split_commas(entry.get("groups"))
+        for index, group in enumerate(groups if isinstance(groups, list) else ()):
+            yield (*path, "groups", index), group
+
+
+def _check_group(path: KeyPath, group: Any, groups: Collection[str], report: Report) -> None:
+    if isinstance(group, str) and group not in groups:
+        choices = f", or use one of: {', '.join(groups)}" if groups else ""
+        report.problem(path, f"unknown group {group!r}; define it under groups{choices}")
+
+
+def _api_keys(entries: Entries, references: References) -> Iterator[tuple[KeyPath, str]]:
+    for path, entry in entries.items():
+        with suppress(ValueError):  # Reported with the key's other problems.
+            yield path, references.secret(entry.get("apiKey")).strip()
+
+
+def _check_unique(key: str, values: dict[KeyPath, Any], report: Report) -> None:
+    first_use: dict[str, KeyPath] = {}
+    for path, value in values.items():
+        if value and isinstance(value, str) and first_use.setdefault(value, path) != path:
+            report.problem((*path, key), f"is a duplicate of {dotted((*first_use[value], key))}; change one")

@@ -1,0 +1,108 @@
+"""The top level of the configuration, and its small blocks."""
+
+from ipaddress import IPv4Network, IPv6Network, ip_network
+from typing import Annotated
+
+from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, field_validator
+
+from sidecar.config import addresses
+from sidecar.config.callers import GroupConfig, JwtConfig, UsersConfig
+from sidecar.config.section import Section
+from sidecar.config.store import RedisConfig
+from sidecar.config.targets import AgentConfig, ServerConfig, TargetName
+from sidecar.config.values import (
+    CountOrDefault,
+    Duration,
+    FilledSecret,
+    HttpUrl,
+    Listed,
+    ListenAddress,
+    Name,
+    PositiveCount,
+    PositiveDuration,
+    matching,
+)
+
+_Host = Annotated[str, AfterValidator(addresses.host_name)]
+_Origin = Annotated[str, AfterValidator(addresses.origin)]
+_Network = Annotated[IPv4Network | IPv6Network, PlainValidator(addresses.network)]
+_MetricsPath = Annotated[
+    str,
+    matching(r"(/[\w.~-]+)+/?", "must be a path that starts with a slash, such as /metrics"),
+    matching(
+        r"(?!/(mcp|a2a|healthz|readyz|admin/api|v1/agents|v1/mcp)(/|$)).*",
+        "is one of the gateway's own routes; choose another, such as /metrics",
+    ),
+]
+
+
+class ErrorsConfig(Section):
+    in_band: bool = True
+
+
+class HealthConfig(Section):
+    enabled: bool = False
+    probe_interval: PositiveDuration = 60.0
+    failure_threshold: CountOrDefault = 3
+
+
+class BreakerConfig(Section):
+    enabled: bool = True
+    failure_threshold: CountOrDefault = 5
+    open_duration: PositiveDuration = 5.0
+    max_open_duration: PositiveDuration = Field(default=60.0, validate_default=True)
+
+    @field_validator("max_open_duration")
+    @classmethod
+    def _not_below_the_first_opening(cls, longest: float, info: ValidationInfo) -> float:
+        if longest < info.data.get("open_duration", 0):
+            raise ValueError("must be at least as long as openDuration")
+        return longest
+
+
+class LoopBreakerConfig(Section):
+    enabled: bool = False
+    limit: CountOrDefault = 3
+    window: PositiveDuration = 60.0
+
+
+class MetricsConfig(Section):
+    enabled: bool = True
+    path: _MetricsPath = "/metrics"
+    allowed_cidrs: Listed[_Network] = Field(
+        default=(ip_network("127.0.0.0/8"), ip_network("::1/128")), alias="allowedCIDRs"
+    )
+    listen: ListenAddress | None = None
+
+
+class AdminConfig(Section):
+    enabled: bool = True
+
+
+class Config(Section):
+    listen: ListenAddress = addresses.Address("127.0.0.1", 8080)
+    public_url: Annotated[HttpUrl, AfterValidator(addresses.public_url)] | None = None
+    allowed_hosts: Listed[_Host] = ()
+    allowed_origins: Listed[_Origin] = ()
+    request_timeout: PositiveDuration = 300.0
+    connect_timeout: PositiveDuration = 5.0
+    sse_keep_alive: Duration = 15.0
+    max_body_bytes: PositiveCount = 32 * 2**20
+    max_buffered_bytes: PositiveCount = 256 * 2**20
+    rate_limit_headers: bool = True
+    access_log: bool = True
+    errors: ErrorsConfig = ErrorsConfig()
+    session_secret: FilledSecret | None = None
+
+    mcp_servers: dict[TargetName, ServerConfig] = {}
+    agents: dict[TargetName, AgentConfig] = {}
+    groups: dict[Name, GroupConfig] = {}
+    users: UsersConfig = UsersConfig()
+    jwt: JwtConfig | None = None
+
+    redis: RedisConfig | None = None
+    target_health: HealthConfig = HealthConfig()
+    target_breaker: BreakerConfig = BreakerConfig()
+    loop_breaker: LoopBreakerConfig = LoopBreakerConfig()
+    metrics: MetricsConfig = MetricsConfig()
+    admin: AdminConfig = AdminConfig()

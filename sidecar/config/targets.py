@@ -1,0 +1,112 @@
+"""MCP servers and A2A agents."""
+
+import re
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from sidecar.config.limits import Limits
+from sidecar.config.section import Block, Conflicts, Section
+from sidecar.config.values import (
+    CaFile,
+    Glob,
+    HeaderValue,
+    HttpUrl,
+    Location,
+    Name,
+    PositiveDuration,
+    Secret,
+    Token,
+    matching,
+)
+
+_RESERVED_NAMES = ("v1", "mcp", "a2a", "admin")
+_FRAMING_HEADERS = ("connection", "content-length", "transfer-encoding", "upgrade")
+_COMMAND_KEYS = ("args", "env", "cwd")
+_HTTP_KEYS = ("caFile", "headers", "authorizationToken", "perUserAuth")
+
+
+def _target_name(name: str) -> str:
+    if not re.fullmatch(r"[a-zA-Z0-9._-]+", name) or not name.strip("."):
+        raise ValueError("a name is made of letters, digits, '.', '_' and '-', not dots alone; rename it")
+    if name in _RESERVED_NAMES:
+        raise ValueError(f"the names {', '.join(_RESERVED_NAMES)} are reserved; rename it")
+    return name
+
+
+def _header_name(name: str) -> str:
+    if not re.fullmatch(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+", name):
+        raise ValueError("is not a valid HTTP header name")
+    if name.lower() in _FRAMING_HEADERS:
+        raise ValueError("is set by the gateway for each request; remove it")
+    return name
+
+
+def _card_path(path: str) -> str:
+    if re.search(r"[\s?#]|://|(^|/)\.\.(/|$)", path):
+        raise ValueError("must be a path under the agent's URL, such as /.well-known/agent-card.json")
+    return "/" + path.removeprefix("/")
+
+
+def _transport(written: object) -> str:
+    """Desktop clients each spell Streamable HTTP their own way."""
+    name = re.sub(r"[-_]", "", str(written).lower())
+    return "http" if name == "streamablehttp" else name
+
+
+TargetName = Annotated[str, AfterValidator(_target_name)]
+_HeaderName = Annotated[str, AfterValidator(_header_name)]
+_VariableName = Annotated[str, matching(r"[^=\x00]+", "is not a valid name for an environment variable")]
+
+
+class TargetConfig(Section):
+    # Kept out of repr(), because a URL may hold a password or a token.
+    url: HttpUrl | None = Field(default=None, repr=False)
+    request_timeout: PositiveDuration | None = None
+    ca_file: CaFile | None = None
+    headers: dict[_HeaderName, HeaderValue] = {}
+    authorization_token: Token | None = None
+    forward_identity: bool = False
+    limits: Limits = Limits()
+
+    @classmethod
+    def conflicts(cls, block: Block) -> Conflicts:
+        yield from super().conflicts(block)
+        headers = block.get("headers")
+        names = [name.lower() for name in headers] if isinstance(headers, dict) else []
+        for name in sorted({name for name in names if names.count(name) > 1}):
+            yield "headers", f"has {name} twice, in different letter case; keep one"
+
+
+class PerUserAuth(Section):
+    consent_url: HttpUrl
+
+
+class ServerConfig(TargetConfig):
+    alternatives = ("url", "command")
+
+    command: Name | None = None
+    args: tuple[str, ...] = Field(default=(), repr=False)
+    env: dict[_VariableName, Secret] = {}
+    cwd: Location | None = None
+    type: Annotated[Literal["http", "sse", "stdio"], BeforeValidator(_transport)] | None = None
+    normalize_errors: bool = False
+    tool_limits: dict[Glob, Limits] = {}
+    per_user_auth: PerUserAuth | None = None
+
+    @classmethod
+    def conflicts(cls, block: Block) -> Conflicts:
+        yield from super().conflicts(block)
+        if ("url" in block) == ("command" in block):
+            return
+        other, its_keys = ("command", _COMMAND_KEYS) if "url" in block else ("url", _HTTP_KEYS)
+        for key in its_keys:
+            if block.get(key):
+                yield key, f"applies only to a server with a {other}; remove it"
+        if _transport(block.get("type")) in (("stdio",) if "url" in block else ("http", "sse")):
+            yield "type", f"is that of a server with a {other}; correct or remove it"
+
+
+class AgentConfig(TargetConfig):
+    url: HttpUrl = Field(repr=False)
+    card: Annotated[Name, AfterValidator(_card_path)] = "/.well-known/agent-card.json"

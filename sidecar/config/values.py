@@ -1,0 +1,129 @@
+"""The kinds of value that keys take. Each is parsed from text, so a quoted number is a number."""
+
+import re
+from decimal import Decimal, InvalidOperation
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, PlainValidator, SecretStr, ValidationInfo
+from pydantic_core import PydanticUseDefault
+
+from sidecar.config import addresses
+from sidecar.config.durations import parse_duration
+from sidecar.config.references import References
+
+# Redis scripts count in doubles, which are exact up to here.
+_LARGEST_COUNT = 2**53
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
+
+
+def matching(pattern: str, message: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(message)
+        return text
+
+    return AfterValidator(check)
+
+
+def split_commas(written: object) -> object:
+    """Let a list be written `a, b`, as Traefik and environment variables do."""
+    if isinstance(written, str):
+        return [item.strip() for item in written.split(",") if item.strip()]
+    return written
+
+
+def is_true(written: object) -> bool:
+    return str(written).lower() in ("true", "yes", "on", "y", "t", "1")
+
+
+def _count(written: object) -> int:
+    try:
+        # Decimal, because Helm renders a million as 1e+06.
+        number = Decimal(str(written))
+        whole = number.is_finite() and number == number.to_integral_value()
+    except InvalidOperation:
+        whole = False
+    if not whole:
+        raise ValueError("must be a whole number, with no unit or separator")
+    if number < 0:
+        raise ValueError("must not be negative")
+    if number > _LARGEST_COUNT:
+        raise ValueError(f"must be at most {_LARGEST_COUNT}")
+    return int(number)
+
+
+def _above_zero(number: float) -> float:
+    if not number:
+        raise ValueError("must be more than 0; leave the key out for its default")
+    return number
+
+
+def _zero_is_default(number: int) -> int:
+    if not number:
+        raise PydanticUseDefault
+    return number
+
+
+def _references(info: ValidationInfo) -> References:
+    return info.context if isinstance(info.context, References) else References()
+
+
+def _resolved(written: object, info: ValidationInfo) -> SecretStr:
+    return SecretStr(_references(info).secret(written))
+
+
+def _filled(secret: SecretStr) -> SecretStr:
+    if not secret.get_secret_value():
+        raise ValueError("is empty; check the variable or file that it names")
+    return secret
+
+
+def _fit_for_a_header(secret: SecretStr) -> SecretStr:
+    value = secret.get_secret_value().strip()
+    if _CONTROL_CHARACTER.search(value):
+        raise ValueError("holds a line break or a control character, which an HTTP header cannot carry")
+    return SecretStr(value)
+
+
+def _located(written: str, info: ValidationInfo) -> Path:
+    return _references(info).locate(written)
+
+
+def _ca_file(written: str, info: ValidationInfo) -> Path:
+    return _references(info).ca_file(written)
+
+
+def _path_text(written: object) -> str:
+    if not isinstance(written, str | Path) or not str(written).isprintable():
+        raise ValueError("must be a path")
+    return str(written)
+
+
+def _fnmatch_spelling(glob: str) -> str:
+    """Go negates a character class with `^`, and fnmatch with `!`."""
+    return glob.replace("[^", "[!")
+
+
+_Item = TypeVar("_Item")
+Listed = Annotated[tuple[_Item, ...], BeforeValidator(split_commas)]
+
+Count = Annotated[int, PlainValidator(_count)]
+PositiveCount = Annotated[Count, AfterValidator(_above_zero)]
+CountOrDefault = Annotated[Count, AfterValidator(_zero_is_default)]
+Duration = Annotated[float, PlainValidator(parse_duration)]
+PositiveDuration = Annotated[Duration, AfterValidator(_above_zero)]
+
+Name = Annotated[str, matching(r"[^\x00-\x1f\x7f\ud800-\udfff]+", "must be a name with no control character")]
+Glob = Annotated[Name, AfterValidator(_fnmatch_spelling)]
+HttpUrl = Annotated[str, AfterValidator(str.strip), AfterValidator(addresses.http_url)]
+ListenAddress = Annotated[addresses.Address, PlainValidator(addresses.listen_address)]
+PeerAddress = Annotated[addresses.Address, PlainValidator(addresses.peer_address)]
+
+Location = Annotated[Path, PlainValidator(_located), BeforeValidator(_path_text)]
+CaFile = Annotated[Path, PlainValidator(_ca_file), BeforeValidator(_path_text)]
+
+Secret = Annotated[SecretStr, BeforeValidator(_resolved)]
+FilledSecret = Annotated[Secret, AfterValidator(_filled)]
+HeaderValue = Annotated[Secret, AfterValidator(_fit_for_a_header)]
+Token = Annotated[HeaderValue, AfterValidator(_filled)]
