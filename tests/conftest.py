@@ -11,6 +11,8 @@ from tests.support.fake_target import FakeTarget
 from tests.support.gateway import RunningGateway, configuration
 from tests.support.raw_target import RawTarget
 
+pytest.register_assert_rewrite("tests.support.refusals")
+
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
 )
@@ -62,9 +64,10 @@ def dead_url():
 def start_gateway(cleanup, target, clock):
     """Start a replica in front of `target`, or of `target_url`. See `configuration` for the keys."""
     # Imported here, so that tests of the lower layers do not need the whole gateway to load.
-    from sidecar.config import from_mapping
     from sidecar.server.connection import Patience
     from sidecar.server.replica import Replica
+
+    from sidecar.config import from_mapping
 
     async def start(target_url=target.url, *, patience=None, clock=clock, **keys):
         config = from_mapping(configuration(target_url, **keys)).config

@@ -1,0 +1,216 @@
+"""A client that follows an agent's card stays on the gateway."""
+
+import gzip
+import json
+
+import pytest
+
+from tests.support import rpc
+from tests.support.gateway import AGENT, SERVER
+
+CARD = f"{AGENT}/.well-known/agent-card.json"
+INNER = "http://agents.internal:9000"
+
+CARD_03 = {
+    "name": "Planner",
+    "protocolVersion": "0.3.0",
+    "url": f"{INNER}/planner",
+    "preferredTransport": "JSONRPC",
+    "additionalInterfaces": [
+        {"url": "http://0.0.0.0:9000/planner/rest", "transport": "HTTP+JSON"},
+        {"url": "agents.internal:50051", "transport": "GRPC"},
+    ],
+    "securitySchemes": {"inner": {"type": "openIdConnect", "openIdConnectUrl": f"{INNER}/oidc"}},
+    "security": [{"inner": []}],
+    "signatures": [{"protected": "a", "signature": "b"}],
+}
+CARD_10 = {
+    "name": "Planner",
+    "supportedInterfaces": [
+        {"url": "agents.internal:50051", "protocolBinding": "GRPC", "protocolVersion": "1.0"},
+        {"url": f"{INNER}/planner", "protocolBinding": "JSONRPC", "protocolVersion": "1.0", "tenant": "t"},
+        {"url": f"{INNER}/planner/rest", "protocolBinding": "HTTP+JSON", "protocolVersion": "1.0"},
+    ],
+    "securitySchemes": {"inner": {"openIdConnectSecurityScheme": {"openIdConnectUrl": f"{INNER}/oidc"}}},
+    "securityRequirements": [{"schemes": {"inner": {"list": []}}}],
+    "signatures": [{"protected": "a", "signature": "b"}],
+}
+EVERY_VERSION = pytest.mark.parametrize(
+    "card", [CARD_03, CARD_10, CARD_03 | CARD_10], ids=["0.3", "1.0", "hybrid"]
+)
+
+
+@pytest.fixture
+def published(gateway, target):
+    async def publish(card, **options):
+        target.answers(card)
+        return (await gateway.get(CARD, **options)).json
+
+    return publish
+
+
+async def test_a_03_card_points_at_the_gateway(gateway, published):
+    card = await published(CARD_03)
+    assert card["url"] == gateway.url + AGENT
+    assert card["additionalInterfaces"] == [{"url": f"{gateway.url}{AGENT}/rest", "transport": "HTTP+JSON"}]
+    assert "supportedInterfaces" not in card
+
+
+async def test_a_10_card_points_at_the_gateway(gateway, published):
+    card = await published(CARD_10)
+    _, json_rpc, rest = CARD_10["supportedInterfaces"]
+    assert card["supportedInterfaces"] == [
+        json_rpc | {"url": gateway.url + AGENT},
+        rest | {"url": f"{gateway.url}{AGENT}/rest"},
+    ]
+    assert "url" not in card
+
+
+@EVERY_VERSION
+async def test_no_inner_host_grpc_interface_or_signature_is_left(published, card):
+    text = json.dumps(await published(card))
+    assert not [word for word in ["agents.internal", "0.0.0.0", "GRPC", "signature", "inner"] if word in text]
+
+
+async def test_a_card_that_prefers_grpc_prefers_what_is_left(gateway, published):
+    card = await published(CARD_03 | {"url": "agents.internal:50051", "preferredTransport": "GRPC"})
+    assert (card["url"], card["preferredTransport"]) == (f"{gateway.url}{AGENT}/rest", "HTTP+JSON")
+
+
+async def test_a_03_card_asks_for_the_gateways_key(published):
+    card = await published(CARD_03)
+    assert {name for option in card["security"] for name in option} == card["securitySchemes"].keys()
+    assert ("http", "bearer") in [
+        (scheme["type"], scheme.get("scheme", "").lower()) for scheme in card["securitySchemes"].values()
+    ]
+
+
+async def test_a_10_card_asks_for_the_gateways_key(published):
+    card = await published(CARD_10)
+    required = {name for option in card["securityRequirements"] for name in option["schemes"]}
+    assert required == card["securitySchemes"].keys()
+    assert any("httpAuthSecurityScheme" in scheme for scheme in card["securitySchemes"].values())
+
+
+async def test_a_skill_does_not_ask_for_a_scheme_that_is_gone(published):
+    card = await published(CARD_03 | {"skills": [{"id": "plan", "security": [{"inner": ["write"]}]}]})
+    assert card["skills"][0]["id"] == "plan"
+    assert "inner" not in json.dumps(card)
+
+
+async def test_unknown_fields_stay(published):
+    extras = {
+        "x-vendor": {"url": "https://vendor.example", "n": 10**30},
+        "documentationUrl": "https://docs.example",
+    }
+    assert (await published(CARD_10 | extras)).items() >= extras.items()
+
+
+@pytest.mark.parametrize(
+    ("named", "rest"),
+    [
+        (f"{INNER}/planner/v1/rpc", "/v1/rpc"),
+        (f"{INNER}/planner/a%2Fb", "/a%2Fb"),
+        ("https://public.example/planner/rpc", "/rpc"),
+        ("/planner/rpc", "/rpc"),
+        (INNER, ""),
+        (f"{INNER}/planner-two/rpc", ""),
+        (f"{INNER}/elsewhere", ""),
+        ("http://[broken", ""),
+    ],
+)
+async def test_a_url_keeps_only_the_path_under_the_targets(gateway, published, named, rest):
+    assert (await published({"name": "Planner", "url": named}))["url"] == gateway.url + AGENT + rest
+
+
+async def test_an_agent_at_the_root_keeps_its_whole_path(start_gateway, target):
+    gateway = await start_gateway(agent={"url": target.url})
+    target.answers({"name": "Planner", "url": f"{INNER}/a2a/jsonrpc"})
+    url = (await gateway.get(CARD)).json["url"]
+    await gateway.post(url.removeprefix(gateway.url), rpc.request("SendMessage"))
+    assert target.paths == ["/.well-known/agent-card.json", "/a2a/jsonrpc"]
+
+
+@pytest.mark.parametrize("public_url", ["https://example.com/gw", "https://example.com/gw/"])
+async def test_the_public_url_wins_and_may_carry_a_path(start_gateway, target, public_url):
+    target.answers(CARD_03)
+    reply = await (await start_gateway(publicUrl=public_url)).get(CARD, headers={"X-Forwarded-Proto": "http"})
+    assert reply.json["url"] == f"https://example.com/gw{AGENT}"
+
+
+@pytest.mark.parametrize(
+    ("proto", "scheme"), [("https", "https"), ("https, http", "https"), ("gopher", "http")]
+)
+async def test_without_a_public_url_the_request_says_where_the_gateway_is(published, proto, scheme):
+    headers = {"Host": "localhost:8443", "X-Forwarded-Proto": proto, "X-Forwarded-Host": "other.example"}
+    assert (await published(CARD_03, headers=headers))["url"] == f"{scheme}://localhost:8443{AGENT}"
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "/.well-known/agent-card.json",
+        "/.well-known/agent-card.json?fresh=1",
+        "/.well-known/agent.json",
+        "/cards/main.json",
+        "/extendedAgentCard",
+        "/rest/extendedAgentCard",
+        "/v1/card",
+        "/rest/v1/card",
+    ],
+)
+async def test_a_card_is_rewritten_under_each_of_its_names(start_gateway, target, path):
+    gateway = await start_gateway(agent={"card": "/cards/main.json"})
+    target.answers(CARD_03)
+    assert (await gateway.get(AGENT + path)).json["url"] == gateway.url + AGENT
+
+
+@EVERY_VERSION
+@pytest.mark.parametrize("method", ["GetExtendedAgentCard", "agent/getAuthenticatedExtendedCard"])
+async def test_the_extended_card_is_rewritten_in_a_json_rpc_result(gateway, target, published, method, card):
+    public = await published(card)
+    target.answers(rpc.result(card, id="c"))
+    assert (await gateway.post(f"{AGENT}/rpc", rpc.request(method, id="c"))).json == rpc.result(
+        public, id="c"
+    )
+
+
+async def test_a_compressed_card_in_pieces_is_rewritten(gateway, target):
+    packed = gzip.compress(json.dumps(CARD_03).encode())
+    target.streams(packed[:30], packed[30:], content_type="text/plain", headers={"Content-Encoding": "gzip"})
+    assert (await gateway.get(CARD)).json["url"] == gateway.url + AGENT
+
+
+async def test_an_error_in_place_of_a_card_passes_untouched(gateway, target):
+    target.answers(b'{"url": "no card here"}', 404)
+    assert (await gateway.get(CARD)).body == b'{"url": "no card here"}'
+    target.answers(rpc.error(-32007, "No extended card"))
+    assert (await gateway.post(AGENT, rpc.request("GetExtendedAgentCard"))).json == rpc.error(
+        -32007, "No extended card"
+    )
+
+
+@pytest.mark.parametrize(
+    "odd", [{"url": 7}, {"supportedInterfaces": None}, {"supportedInterfaces": [7, {}]}, {"skills": [None]}]
+)
+async def test_a_card_with_an_odd_field_is_still_served(published, odd):
+    assert (await published({"name": "Planner"} | odd))["name"] == "Planner"
+
+
+async def test_a_card_too_large_to_rewrite_is_not_passed_on(start_gateway, target):
+    target.answers(CARD_03 | {"description": "x" * 2000})
+    reply = await (await start_gateway(maxBodyBytes=1000)).get(CARD)
+    assert reply.status == 502
+    assert INNER not in reply.text
+
+
+async def test_other_replies_that_look_like_cards_are_left_alone(gateway, target):
+    target.answers(CARD_03)
+    assert (await gateway.get(f"{AGENT}/tasks/1")).json == CARD_03
+    assert (await gateway.get(f"{SERVER}/.well-known/agent-card.json")).json == CARD_03
+    target.answers(rpc.result(CARD_03))
+    assert (await gateway.post(AGENT, rpc.request("SendMessage"))).json == rpc.result(CARD_03)
+
+
+async def test_a_card_needs_a_key(gateway):
+    assert (await gateway.get(CARD, key=None)).status == 401
