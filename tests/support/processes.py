@@ -1,8 +1,6 @@
 """Child processes for tests: each has a free port, its output in files, and is always reaped."""
 
-import asyncio
 import contextlib
-import inspect
 import json
 import os
 import random
@@ -46,23 +44,13 @@ def accepts_connections(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def wait_until(condition, timeout=PATIENCE):
-    """Poll until the condition gives a true value, and return that value."""
+def block_until(condition, timeout=PATIENCE):
+    """Like waiting.wait_until, for code that has no event loop."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         assert time.monotonic() < deadline, f"{condition} was still false after {timeout} s"
         time.sleep(POLL_INTERVAL)
     return value
-
-
-async def async_wait_until(condition, timeout=PATIENCE):
-    """Like wait_until, without blocking the event loop. The condition may be async."""
-    async with asyncio.timeout(timeout):
-        while True:
-            value = condition()
-            if value := await value if inspect.isawaitable(value) else value:
-                return value
-            await asyncio.sleep(POLL_INTERVAL)
 
 
 class ServerProcess:
@@ -123,7 +111,7 @@ class ServerProcess:
         return self.wait_ready()
 
     def wait_ready(self):
-        wait_until(lambda: not self.running or self.is_ready())
+        block_until(lambda: not self.running or self.is_ready())
         assert self.running, f"{self.command()} ended with status {self.wait()}:\n{self.stdout}{self.stderr}"
         return self
 

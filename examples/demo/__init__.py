@@ -1,0 +1,1 @@
+"""`make demo`: real clients through the gateway, scene by scene."""

@@ -1,0 +1,106 @@
+"""The scenes, in the order of SCENES. A scene's docstring is its title, and it checks what it shows."""
+
+import itertools
+import time
+
+import httpx
+from a2a.client import A2ACardResolver, ClientConfig, ClientFactory
+from a2a.helpers import get_stream_response_text, new_text_message
+from a2a.types import Role, SendMessageRequest
+from mcp import Client, MCPError
+from mcp.client.oauth import BearerAuth
+
+from examples.demo.narration import check, show
+from examples.demo.stage import Stage
+
+# These match examples/sidecar.yaml.
+TRAVEL_APP_KEY = "demo-travel-app-key"
+REPORT_BOT_KEY = "demo-report-bot-key"
+REPORT_BOT_LIMIT = 3
+
+
+def weather_client(replica: str, key: str = TRAVEL_APP_KEY) -> Client:
+    # Validating a result would list the tools first, and so make each call two requests.
+    return Client(f"{replica}/mcp/weather", auth=BearerAuth(key), validate_tool_results=False)
+
+
+async def ask_forecast(client: Client, city: str) -> str:
+    return (await client.call_tool("forecast", {"city": city})).content[0].text
+
+
+async def call_a_tool(stage: Stage) -> None:
+    """An MCP client lists the tools and calls one"""
+    show("connect", f"{stage.replicas[0]}/mcp/weather, as travel-app")
+    async with weather_client(stage.replicas[0]) as client:
+        for tool in (await client.list_tools()).tools:
+            show(f"tool {tool.name}", tool.description)
+        answer = await ask_forecast(client, "Lisbon")
+    show("forecast Lisbon", answer)
+    check("sunny" in answer, "the server's answer came back through the gateway")
+
+
+async def watch_progress(stage: Stage) -> None:
+    """Progress arrives as the server sends it"""
+    arrivals = []
+
+    def arrived(text: str) -> None:
+        arrivals.append(time.monotonic() - began)
+        show(f"after {arrivals[-1]:.1f} s", text)
+
+    async def on_progress(done: float, total: float | None, message: str | None) -> None:
+        arrived(f"{done:.0f}/{total:.0f} {message}")
+
+    async with weather_client(stage.replicas[-1]) as client:
+        began = time.monotonic()
+        result = await client.call_tool("survey", progress_callback=on_progress)
+        arrived(result.content[0].text)
+    lead = arrivals[-1] - arrivals[0]
+    check(lead > 0.4, f"the first report came {lead:.1f} s before the result")
+
+
+async def talk_to_the_agent(stage: Stage) -> None:
+    """An A2A client reads the agent's card and gives it a task"""
+    url = f"{stage.replicas[0]}/a2a/planner"
+    async with httpx.AsyncClient(headers={"Authorization": f"Bearer {TRAVEL_APP_KEY}"}, timeout=30) as http:
+        own_card = await A2ACardResolver(http, stage.agent_url).get_agent_card()
+        card = await A2ACardResolver(http, url).get_agent_card()
+        show("its own card", own_card.supported_interfaces[0].url)
+        show("via the gateway", card.supported_interfaces[0].url)
+        check(card.supported_interfaces[0].url.startswith(url), "the card keeps the client on the gateway")
+
+        client = ClientFactory(ClientConfig(httpx_client=http)).create(card)
+        request = SendMessageRequest(message=new_text_message("Lisbon", role=Role.ROLE_USER))
+        show("client", "Lisbon")
+        said = []
+        async for reply in client.send_message(request):
+            if text := get_stream_response_text(reply):
+                said.append(text)
+                show(card.name, text)
+    check(any("A day in Lisbon" in text for text in said), "the agent streamed its work and its plan")
+
+
+async def hit_a_limit(stage: Stage) -> None:
+    """A caller reaches its limit, and is told why"""
+    show("report-bot", f"may make {REPORT_BOT_LIMIT} requests a minute")
+    minute = time.time() // 60
+    passed, refusal = 0, ""
+    # Enough calls to reach the limit even if a new minute starts the count again.
+    turns = itertools.islice(itertools.cycle(enumerate(stage.replicas, start=1)), 2 * REPORT_BOT_LIMIT + 1)
+    for number, replica in turns:
+        async with weather_client(replica, REPORT_BOT_KEY) as client:
+            try:
+                show(f"replica {number}", await ask_forecast(client, "Oslo"))
+                passed += 1
+            except MCPError as error:
+                refusal = str(error)
+                show(f"replica {number}", refusal, style="yellow")
+                break
+    check("report-bot" in refusal and "Retry in" in refusal, "the client can read who hit what, and the wait")
+    if passed > REPORT_BOT_LIMIT and time.time() // 60 > minute:
+        show("note", "a new minute began on the way, so the count started again")
+    else:
+        where = "across both replicas" if len(stage.replicas) > 1 else "in this minute"
+        check(passed == REPORT_BOT_LIMIT, f"exactly {REPORT_BOT_LIMIT} calls passed {where}")
+
+
+SCENES = [call_a_tool, watch_progress, talk_to_the_agent, hit_a_limit]
