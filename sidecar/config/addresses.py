@@ -68,11 +68,11 @@ def public_url(url: str) -> str:
 
 
 def host_name(written: str) -> str:
-    if not re.fullmatch(r"\*|(?:[\w.-]+|\[[0-9a-fA-F:.]+\])(?::[0-9]+)?", written) and not _is_ipv6(written):
-        raise ValueError(
-            "must be one host name with no scheme, path or wildcard, such as gateway.example.com"
-        )
-    return written.lower()
+    """A name in lower case, without the port that it may have been copied with."""
+    match = re.fullmatch(r"(\*|[\w.-]+|\[[0-9a-f:.]+\])(?::[0-9]+)?", written.lower())
+    if not match:
+        raise ValueError("must be one whole host name with no scheme or path, such as gateway.example.com")
+    return match[1].strip("[]")
 
 
 def origin(written: str) -> str:

@@ -3,16 +3,26 @@
 from fnmatch import fnmatchcase
 from typing import Any
 
+from pydantic.alias_generators import to_camel
+
 from sidecar.config.callers import EVERY_TARGET
+from sidecar.config.dialects import FROM_GO
 from sidecar.config.document import block_at
 from sidecar.config.report import Report
 from sidecar.config.schema import Config
+from sidecar.config.values import split_commas
+
+_SHORTEST_SESSION_SECRET = 16
 
 
 def advise(config: Config, document: Any, report: Report) -> None:
     _on_callers(config, report)
     _on_groups(config, document, report)
     _on_credentials(config, report)
+    if FROM_GO in report.ignored:
+        _on_zero_limits(config, report)
+    if config.session_secret and len(config.session_secret) < _SHORTEST_SESSION_SECRET:
+        report.warn(("sessionSecret",), "is short enough to guess; make one with `openssl rand -hex 32`")
     if config.max_body_bytes > config.max_buffered_bytes // 4:
         report.warn(
             ("maxBodyBytes",),
@@ -44,11 +54,24 @@ def _on_groups(config: Config, document: Any, report: Report) -> None:
             ("agents", group.agents, config.agents),
         ):
             path = ("groups", name, key)
-            if block_at(document, "groups", name).get(key) == []:
+            if split_commas(block_at(document, "groups", name).get(key)) == []:
                 report.warn(path, 'an empty list ([]) allows all; write false for none, or ["*"] for all')
             for glob in globs if globs != EVERY_TARGET else ():
                 if not any(fnmatchcase(target, glob) for target in targets):
                     report.warn(path, f"{glob!r} matches nothing in {key}")
+
+
+def _on_zero_limits(config: Config, report: Report) -> None:
+    """In Go a user's 0 inherits its groups' limit, so a file from there would lose that limit unnoticed."""
+    for user in config.users.inline:
+        inherited = [config.groups[group].member_limits for group in user.all_groups]
+        for field, own in user.limits:
+            if own == 0 and any(getattr(limits, field) for limits in inherited):
+                report.warn(
+                    ("users",),
+                    f"{user.name} has {to_camel(field)}: 0, which here lifts the limit in memberLimits; "
+                    "remove it to inherit that limit, as the Go gateway does",
+                )
 
 
 def _on_credentials(config: Config, report: Report) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from sidecar.config.limits import Limits
 from sidecar.config.section import Block, Conflicts, Section
@@ -11,12 +11,12 @@ from sidecar.config.values import Glob, HttpUrl, Listed, Location, Name, Token, 
 EVERY_TARGET = ("*",)
 
 
-def reach(written: object) -> object:
+def _reach(written: object) -> object:
     """A group's targets as globs: `false` is none, and an empty list is all, as in Go."""
     word = str(written).lower()
     if word in ("false", "no", "off"):
         return ()
-    if word in ("true", "yes", "on"):
+    if word == "true":
         return EVERY_TARGET
     globs = split_commas(written)
     return EVERY_TARGET if globs == [] else globs
@@ -29,7 +29,7 @@ def _tool_glob(glob: str) -> str:
     return glob
 
 
-_Reach = Annotated[tuple[Glob, ...], BeforeValidator(reach)]
+_Reach = Annotated[tuple[Glob, ...], BeforeValidator(_reach)]
 _ToolGlob = Annotated[Glob, AfterValidator(_tool_glob)]
 
 
@@ -57,7 +57,7 @@ class UserConfig(Section):
     group: Name | None = None
     groups: Listed[Name] = ()
     limits: Limits = Limits()
-    credentials: dict[str, Token] = {}
+    credentials: dict[str, Token] = Field(default_factory=dict)
     admin: bool = False
 
     @property
@@ -77,6 +77,10 @@ class UsersConfig(Section):
     anonymous_group: Name | None = None
     file: Location | None = None
     inline: tuple[UserConfig, ...] = ()
+
+
+class UsersFile(Section):
+    users: tuple[UserConfig, ...]
 
 
 class JwtConfig(Section):

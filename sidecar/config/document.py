@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import yaml
@@ -24,7 +24,7 @@ class Written(dict[str, Any]):
 
 
 def parse(text: str) -> Any:
-    """Raise ValueError for bad syntax. Its message gives a position but never the text, which may be secret."""
+    """A syntax error is a ValueError that gives a position but never the text, which may be secret."""
     try:
         try:
             return json.loads(
@@ -36,11 +36,15 @@ def parse(text: str) -> Any:
         raise ValueError("nests too deeply, or has an anchor that contains itself") from None
 
 
-def block_at(value: Any, *keys: str) -> dict[str, Any]:
+def repeated_keys(block: Mapping[str, Any]) -> list[str]:
+    return block.repeated if isinstance(block, Written) else []
+
+
+def block_at(value: Any, *keys: str) -> Mapping[str, Any]:
     """The block under `keys`, or an empty one where the document has anything else."""
     for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value if isinstance(value, dict) else {}
+        value = value.get(key) if isinstance(value, Mapping) else None
+    return value if isinstance(value, Mapping) else {}
 
 
 def _parse_yaml(text: str, as_json: json.JSONDecodeError) -> Any:
@@ -53,9 +57,13 @@ def _parse_yaml(text: str, as_json: json.JSONDecodeError) -> Any:
         raise ValueError(f"{_position(error.problem_mark)}: not valid YAML: {_cause(error)}") from None
     except yaml.YAMLError:
         raise ValueError("holds a control character; save it as plain UTF-8 text") from None
-    if len(roots) > 1:
+    documents = [_plain(root, {}) for root in roots]
+    if len(documents) < 2:
+        return documents[0] if documents else None
+    if not all("kind" in block_at(document) for document in documents):
         raise ValueError(f"{_position(roots[1].start_mark)}: a second YAML document starts; keep only one")
-    return _plain(roots[0], {}) if roots else None
+    # Several Kubernetes manifests in one file are what kubectl calls a List.
+    return {"kind": "List", "items": documents}
 
 
 def _plain(node: yaml.Node, built: dict[yaml.Node, Any]) -> Any:

@@ -6,25 +6,23 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
-from pydantic.alias_generators import to_camel
 
 from sidecar.config import overrides
 from sidecar.config.advice import advise
-from sidecar.config.callers import UserConfig
-from sidecar.config.dialects import unwrap
+from sidecar.config.callers import UsersFile
 from sidecar.config.document import block_at, parse
 from sidecar.config.references import References
 from sidecar.config.report import ConfigError, KeyPath, Report
-from sidecar.config.roster import Entries, check_roster, user_entries
+from sidecar.config.roster import USERS_FILE, check_roster
 from sidecar.config.schema import Config
 from sidecar.config.section import Section
-from sidecar.config.shapes import Items, blocks, keys_of
+from sidecar.config.shapes import blocks, keys_of
 from sidecar.config.tidy import tidy
+from sidecar.config.traefik import unwrap
 from sidecar.config.unbuilt import check_built
 
 _Section = TypeVar("_Section", bound=Section)
 _ROOT = keys_of(Config)
-_USERS_FILE = ("users", "file")
 
 
 @dataclass(frozen=True)
@@ -47,8 +45,7 @@ def load(path: Path | None = None, flags: Mapping[str, object] | None = None) ->
     document = loading.config_file(loading.references.locate(str(named))) if named else {}
     for layer in layers:
         document = overrides.with_variables(_ROOT, document, layer, loading.report)
-    given = {to_camel(key): value for key, value in (flags or {}).items() if value is not None}
-    return loading.finish(overrides.merged(_ROOT, document, tidy(_ROOT, given, (), loading.report)))
+    return loading.finish(overrides.with_flags(_ROOT, document, flags or {}, loading.report))
 
 
 def from_mapping(data: Mapping[str, Any], base_dir: Path | None = None) -> Loaded:
@@ -94,12 +91,12 @@ class _Loading:
 
     def finish(self, document: Any) -> Loaded:
         config = self._validate(Config, document, ())
-        entries = self._users_file(block_at(document, "users").get("file"))
-        from_file = [self._validate(UserConfig, entry, path) for path, entry in entries.items()]
-        check_roster(document, entries, self.references, self.report)
-        if config is None or self.report.problems:
+        users_document = self._users_document(block_at(document, "users").get("file"))
+        users_file = self._validate(UsersFile, users_document, USERS_FILE)
+        check_roster(document, users_document, self.references, self.report)
+        if config is None or users_file is None or self.report.problems:
             raise ConfigError(self.report.problems, self.references.files)
-        by_name = {user.name: user for user in (*config.users.inline, *from_file) if user}
+        by_name = {user.name: user for user in (*config.users.inline, *users_file.users)}
         users = config.users.model_copy(update={"inline": tuple(by_name.values())})
         config = config.model_copy(update={"users": users})
         advise(config, document, self.report)
@@ -117,17 +114,16 @@ class _Loading:
             self.report.invalid(path, error)
             return None
 
-    def _users_file(self, written: Any) -> Entries:
-        if not isinstance(written, str):
-            return {}
+    def _users_document(self, written: Any) -> Any:
         try:
-            users = block_at(self._read(self.references.locate(written))).get("users")
-            if not isinstance(users, list) or not all(isinstance(user, dict) for user in users):
-                raise ValueError('must hold a list of users: {"users": [{"name": ...}]}')
+            if isinstance(written, str):
+                document = self._read(self.references.locate(written))
+                if not isinstance(document, dict):
+                    raise ValueError('must name a file of the form {"users": [...]}')
+                return tidy(keys_of(UsersFile), document, USERS_FILE, self.report)
         except ValueError as error:
-            self.report.problem(_USERS_FILE, str(error))
-            return {}
-        return user_entries(tidy(Items(keys_of(UserConfig)), users, _USERS_FILE, self.report), _USERS_FILE)
+            self.report.problem(USERS_FILE, str(error))
+        return {"users": []}
 
     def _read(self, path: Path) -> Any:
         text = self.references.read_text(path)
@@ -136,6 +132,7 @@ class _Loading:
         except ValueError as error:
             raise ValueError(f"{path}: {error}") from None
         # A reload that catches a file half written must not take it for "no targets, no users".
-        if document is None or (block_at(document) and all(value is None for value in document.values())):
-            raise ValueError(f"{path} is empty or half written; write {{}} if it is meant to set nothing")
+        only_keys = isinstance(document, dict) and all(value is None for value in document.values())
+        if document is None or (only_keys and "}" not in text):
+            raise ValueError(f"{path} is empty or half written")
         return document

@@ -5,11 +5,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from pydantic.alias_generators import to_camel
 from pydantic_settings import BaseSettings, DotEnvSettingsSource, EnvSettingsSource, SettingsConfigDict
 
+from sidecar.config.callers import UserConfig
 from sidecar.config.document import block_at, parse
-from sidecar.config.report import Report
-from sidecar.config.shapes import Items, Keys, Named, Shape
+from sidecar.config.report import KeyPath, Report
+from sidecar.config.shapes import Items, Keys, Named, Shape, keys_of
 from sidecar.config.tidy import tidy
 
 PREFIX = "SIDECAR_"
@@ -44,18 +46,25 @@ def with_variables(root: Keys, document: Any, variables: Mapping[str, str], repo
     for name, text in sorted(variables.items()):
         if not name.startswith(PREFIX) or not text:
             continue
+        present = _merged(root, document, layer)
         try:
-            steps = name.removeprefix(PREFIX).split(_NESTING)
-            override = _override(root, merged(root, document, layer), steps, text)
+            if found := _find(root, present, name.removeprefix(PREFIX).split(_NESTING), ()):
+                path, shape = found
+                report.set_by[path] = name
+                value = tidy(shape, _decoded(shape, text), path, report)
+                layer = _merged(root, layer, _nested(present, path, value), displace=False)
         except ValueError as error:
             report.problem((name,), str(error))
-            continue
-        if override is not None:
-            layer = merged(root, layer, tidy(root, override, (), report), displace=False)
-    return merged(root, document, layer)
+    return _merged(root, document, layer)
 
 
-def merged(shape: Shape, below: Any, above: Any, displace: bool = True) -> Any:
+def with_flags(root: Keys, document: Any, flags: Mapping[str, object], report: Report) -> Any:
+    given = {to_camel(key): value for key, value in flags.items() if value is not None}
+    report.set_by.update({(key,): "--" + variable_name(key).lower().replace("_", "-") for key in given})
+    return _merged(root, document, tidy(root, given, (), report))
+
+
+def _merged(shape: Shape, below: Any, above: Any, displace: bool = True) -> Any:
     """Blocks merge key by key. Anything else is replaced."""
     if not (isinstance(shape, Keys | Named) and isinstance(below, dict) and isinstance(above, dict)):
         return above
@@ -65,29 +74,42 @@ def merged(shape: Shape, below: Any, above: Any, displace: bool = True) -> Any:
             result.pop(key, None)
     for key, value in above.items():
         child = shape.shapes[key] if isinstance(shape, Keys) else shape.each
-        result[key] = merged(child, below.get(key), value, displace)
+        result[key] = _merged(child, below.get(key), value, displace)
     return result
 
 
-def _override(shape: Shape, present: Any, steps: Sequence[str], text: str, parent: str = "") -> Any:
-    """The document that one variable stands for, or None when its name is unknown."""
+def _find(shape: Shape, present: Any, steps: Sequence[str], path: KeyPath) -> tuple[KeyPath, Shape] | None:
+    """The key that the parts of a variable's name lead to, if any."""
     if not steps:
-        return _decoded(shape, text)
+        return path, shape
     step, *rest = steps
-    if isinstance(shape, Keys):
-        key = next((key for key in shape.shapes if variable_name(key) == step.upper()), None)
-        if key is None:
-            return None
-        child = shape.shapes[key]
-    elif isinstance(shape, Named) and step:
-        key, child = _chosen_name(step, block_at(present), parent), shape.each
-    else:
-        return None
-    value = _override(child, block_at(present).get(key), rest, text, key)
-    return None if value is None else {key: value}
+    match shape:
+        case Keys(_, shapes):
+            for key, child in shapes.items():
+                if variable_name(key) == step.upper():
+                    return _find(child, block_at(present).get(key), rest, (*path, key))
+        case Named(each) if step:
+            name = _chosen_name(step, block_at(present), path[-1])
+            return _find(each, block_at(present).get(name), rest, (*path, name))
+        case Items(Keys() as each) if rest and isinstance(present, list):
+            for index, item in enumerate(present):
+                if step.upper() in {str(index), *_spellings(str(block_at(item).get("name")))}:
+                    return _find(each, item, rest, (*path, index))
+    return None
 
 
-def _chosen_name(step: str, present: Mapping[str, Any], parent: str) -> str:
+def _nested(present: Any, path: KeyPath, value: Any) -> Any:
+    """A document that sets `path` to `value`. Lists do not merge, so that of the users is copied whole."""
+    if not path:
+        return value
+    step, rest = path[0], path[1:]
+    if isinstance(step, str):
+        return {step: _nested(block_at(present).get(step), rest, value)}
+    item = _merged(keys_of(UserConfig), present[step], _nested(present[step], rest, value))
+    return [*present[:step], item, *present[step + 1 :]]
+
+
+def _chosen_name(step: str, present: Mapping[str, Any], parent: str | int) -> str:
     """A shell's variable names hold no dash or dot, so `MY_SEARCH` finds `my-search` and `mySearch`."""
     if step in present:
         return step
@@ -96,7 +118,7 @@ def _chosen_name(step: str, present: Mapping[str, Any], parent: str) -> str:
         raise ValueError(f"could mean {' or '.join(matches)}; rename one of them")
     if matches:
         return matches[0]
-    return {"env": step, "headers": step.replace("_", "-").title()}.get(parent, step.lower())
+    return {"env": step, "headers": step.replace("_", "-").title()}.get(str(parent), step.lower())
 
 
 def _spellings(name: str) -> set[str]:

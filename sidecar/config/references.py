@@ -50,8 +50,10 @@ class References:
             raise ValueError("must be a single value: a literal, env:NAME or file:PATH")
         if written.startswith("env:"):
             return self._variable(written.removeprefix("env:").strip())
-        if written.startswith("file:") and not written.startswith("file://"):
+        if written.startswith("file:"):
             return self.read_text(self.locate(written.removeprefix("file:").strip())).rstrip("\r\n")
+        if written.startswith("urn:k8s:secret:"):
+            raise ValueError("only Traefik can read urn:k8s:secret; mount the Secret and use file:PATH")
         return written
 
     def ca_file(self, written: str) -> Path:

@@ -10,6 +10,7 @@ KeyPath = tuple[str | int, ...]
 
 _PLAIN_WORDS = {
     "missing": "is required",
+    "null": "has no value; fill it in or remove it (a block with no keys is written {})",
     "model_type": "must be a block of keys and values",
     "dict_type": "must be a block of names and values",
     "tuple_type": "must be a list, such as [a, b]",
@@ -36,9 +37,13 @@ class Report:
     problems: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     ignored: dict[str, list[str]] = field(default_factory=dict)
+    set_by: dict[KeyPath, str] = field(default_factory=dict)
+    """The variable behind a key, so that nobody looks for its mistake in the file."""
 
     def problem(self, path: KeyPath, message: str) -> None:
-        self.problems.append(f"{dotted(path)}: {message}")
+        variables = [name for key, name in self.set_by.items() if path[: len(key)] == key]
+        origin = f" (set by {variables[-1]})" if variables else ""
+        self.problems.append(f"{dotted(path)}: {message}{origin}")
 
     def warn(self, path: KeyPath, message: str) -> None:
         self.warnings.append(f"{dotted(path)}: {message}")
@@ -47,13 +52,14 @@ class Report:
         self.ignored.setdefault(what, []).append(dotted(path))
 
     def invalid(self, path: KeyPath, error: ValidationError) -> None:
-        for detail in error.errors(include_input=False):
-            message = _PLAIN_WORDS.get(detail["type"], detail["msg"].removeprefix("Value error, "))
+        for detail in error.errors():
+            kind = "null" if detail["input"] is None else detail["type"]
+            message = _PLAIN_WORDS.get(kind, detail["msg"].removeprefix("Value error, "))
             self.problem((*path, *(step for step in detail["loc"] if step != "[key]")), message)
 
     def all_warnings(self) -> tuple[str, ...]:
         ignored = (f"Ignored {what}: {', '.join(paths)}" for what, paths in self.ignored.items())
-        return (*ignored, *self.warnings)
+        return tuple(dict.fromkeys((*ignored, *self.warnings)))
 
 
 def dotted(path: KeyPath) -> str:

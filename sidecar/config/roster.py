@@ -1,6 +1,6 @@
 """Checks across users and groups. They read the entries as written, so a bad value hides nothing."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -9,28 +9,34 @@ from sidecar.config.references import References
 from sidecar.config.report import KeyPath, Report, dotted
 from sidecar.config.values import split_commas
 
-Entries = dict[KeyPath, dict[str, Any]]
+USERS_FILE = ("users", "file")
+_Entries = dict[KeyPath, dict[str, Any]]
 
 
-def user_entries(users: Any, path: KeyPath) -> Entries:
+def _entries(users: Any, path: KeyPath) -> _Entries:
     listed = enumerate(users if isinstance(users, list) else ())
     return {(*path, index): entry for index, entry in listed if isinstance(entry, dict)}
 
 
-def check_roster(document: Any, from_file: Entries, references: References, report: Report) -> None:
+def check_roster(document: Any, users_document: Any, references: References, report: Report) -> None:
     users = block_at(document, "users")
-    inline = user_entries(users.get("inline"), ("users", "inline"))
+    inline = _entries(users.get("inline"), ("users", "inline"))
+    from_file = _entries(users_document.get("users"), (*USERS_FILE, "users"))
     replaced = [entry.get("name") for entry in from_file.values()]
     final = {path: entry for path, entry in inline.items() if entry.get("name") not in replaced} | from_file
 
     for path, group in _memberships(users, inline | from_file):
         _check_group(path, group, block_at(document, "groups"), report)
+    for path, entry in final.items():
+        if "anonymousGroup" in users and entry.get("name") == "anonymous":
+            report.problem((*path, "name"), "is reserved for callers with no key; rename this user")
     _check_unique("subject", {path: entry.get("subject") for path, entry in final.items()}, report)
-    _check_unique("name", {path: entry.get("name") for path, entry in final.items()}, report)
+    for entries in (inline, from_file):
+        _check_unique("name", {path: entry.get("name") for path, entry in entries.items()}, report)
     _check_unique("apiKey", dict(_api_keys(final, references)), report)
 
 
-def _memberships(users: dict[str, Any], entries: Entries) -> Iterator[tuple[KeyPath, Any]]:
+def _memberships(users: Mapping[str, Any], entries: _Entries) -> Iterator[tuple[KeyPath, Any]]:
     yield ("users", "anonymousGroup"), users.get("anonymousGroup")
     for path, entry in entries.items():
         yield (*path, "group"), entry.get("group")
@@ -45,7 +51,7 @@ def _check_group(path: KeyPath, group: Any, groups: Collection[str], report: Rep
         report.problem(path, f"unknown group {group!r}; define it under groups{choices}")
 
 
-def _api_keys(entries: Entries, references: References) -> Iterator[tuple[KeyPath, str]]:
+def _api_keys(entries: _Entries, references: References) -> Iterator[tuple[KeyPath, str]]:
     for path, entry in entries.items():
         with suppress(ValueError):  # Reported with the key's other problems.
             yield path, references.secret(entry.get("apiKey")).strip()

@@ -94,9 +94,9 @@ class Config(Section):
     errors: ErrorsConfig = ErrorsConfig()
     session_secret: FilledSecret | None = None
 
-    mcp_servers: dict[TargetName, ServerConfig] = {}
-    agents: dict[TargetName, AgentConfig] = {}
-    groups: dict[Name, GroupConfig] = {}
+    mcp_servers: dict[TargetName, ServerConfig] = Field(default_factory=dict)
+    agents: dict[TargetName, AgentConfig] = Field(default_factory=dict)
+    groups: dict[Name, GroupConfig] = Field(default_factory=dict)
     users: UsersConfig = UsersConfig()
     jwt: JwtConfig | None = None
 

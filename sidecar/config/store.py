@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import AfterValidator, SecretStr
+from pydantic import AfterValidator, SecretStr, ValidationInfo, field_validator
 
 from sidecar.config.addresses import split_url
 from sidecar.config.section import Block, Conflicts, Section
@@ -72,5 +72,13 @@ class RedisConfig(Section):
                 yield "cluster", "cannot be set together with sentinel; keep one of them"
             if block.get("db", "0") != "0":
                 yield "db", "must be 0, the only database of a Redis Cluster"
-        if "caFile" in block and "url" not in block and not is_true(block.get("tls")):
-            yield "caFile", "has no effect without TLS; add tls: true"
+
+    @field_validator("tls", "ca_file")
+    @classmethod
+    def _never_silently_in_plain_text(cls, value: object, info: ValidationInfo) -> object:
+        url = info.data.get("url")
+        if value and url and not url.get_secret_value().startswith("rediss:"):
+            raise ValueError("needs a url that starts with rediss://")
+        if value and "url" in info.data and not url and info.data.get("tls") is False:
+            raise ValueError("has no effect without TLS; add tls: true")
+        return value

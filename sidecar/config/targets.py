@@ -56,6 +56,7 @@ def _transport(written: object) -> str:
 
 TargetName = Annotated[str, AfterValidator(_target_name)]
 _HeaderName = Annotated[str, AfterValidator(_header_name)]
+_Argument = Annotated[str, matching(r"[^\x00]*", "must not hold a NUL character")]
 _VariableName = Annotated[str, matching(r"[^=\x00]+", "is not a valid name for an environment variable")]
 
 
@@ -64,7 +65,7 @@ class TargetConfig(Section):
     url: HttpUrl | None = Field(default=None, repr=False)
     request_timeout: PositiveDuration | None = None
     ca_file: CaFile | None = None
-    headers: dict[_HeaderName, HeaderValue] = {}
+    headers: dict[_HeaderName, HeaderValue] = Field(default_factory=dict)
     authorization_token: Token | None = None
     forward_identity: bool = False
     limits: Limits = Limits()
@@ -86,12 +87,12 @@ class ServerConfig(TargetConfig):
     alternatives = ("url", "command")
 
     command: Name | None = None
-    args: tuple[str, ...] = Field(default=(), repr=False)
-    env: dict[_VariableName, Secret] = {}
+    args: tuple[_Argument, ...] = Field(default=(), repr=False)
+    env: dict[_VariableName, Secret] = Field(default_factory=dict)
     cwd: Location | None = None
     type: Annotated[Literal["http", "sse", "stdio"], BeforeValidator(_transport)] | None = None
     normalize_errors: bool = False
-    tool_limits: dict[Glob, Limits] = {}
+    tool_limits: dict[Glob, Limits] = Field(default_factory=dict)
     per_user_auth: PerUserAuth | None = None
 
     @classmethod

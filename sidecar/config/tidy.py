@@ -1,15 +1,19 @@
 """Bring a document to one spelling: known keys only, blanks left out, and every scalar as text."""
 
+import re
 from collections.abc import Iterator, Mapping
-from difflib import SequenceMatcher
+from difflib import get_close_matches
 from os import PathLike
 from typing import Any
 
+from sidecar.config import dialects
 from sidecar.config.addresses import Address
-from sidecar.config.dialects import reason_to_ignore
-from sidecar.config.document import Written
+from sidecar.config.document import repeated_keys
 from sidecar.config.report import KeyPath, Report
 from sidecar.config.shapes import Items, Keys, Named, Shape
+from sidecar.config.targets import ServerConfig
+
+_PLACEHOLDER = re.compile(r"\$\{[\w:.-]+\}")
 
 
 def tidy(shape: Shape, value: Any, path: KeyPath, report: Report) -> Any:
@@ -21,19 +25,26 @@ def tidy(shape: Shape, value: Any, path: KeyPath, report: Report) -> Any:
             return _tidy_named(each, value, path, report)
         case Items(each), list() | tuple():
             return [tidy(each, item, (*path, index), report) for index, item in enumerate(value)]
-    return _as_text(value)
+        case _, bool():
+            return str(value).lower()
+        case _, int() | float() | PathLike() | Address():
+            return str(value)
+        case _, str() if _PLACEHOLDER.search(value):
+            report.warn(path, "${...} is used as written, not expanded; a secret can be env:NAME instead")
+    return value
 
 
 def _tidy_keys(keys: Keys, block: Mapping[Any, Any], path: KeyPath, report: Report) -> dict[str, Any]:
     # Go reads keys in any letter case.
-    known = {key.lower(): key for key in keys.shapes}
+    spellings = {key: key for key in keys.shapes} | dialects.SYNONYMS.get(keys.section, {})
+    known = {spelling.lower(): key for spelling, key in spellings.items()}
     tidied: dict[str, Any] = {}
     for written, value in _entries(block, path, report):
         key = known.get(written.lower())
         if key is None:
-            _set_aside(keys, written, path, report)
+            _set_aside(keys, written, value, path, report)
         elif key in tidied:
-            report.problem((*path, key), "is given twice, in different letter case; keep one")
+            report.problem((*path, written), f"is a duplicate of {key} in another spelling; keep one")
         elif value not in (None, ""):
             tidied[key] = tidy(keys.shapes[key], value, (*path, key), report)
         elif isinstance(keys.shapes[key], Items):
@@ -43,28 +54,30 @@ def _tidy_keys(keys: Keys, block: Mapping[Any, Any], path: KeyPath, report: Repo
 
 
 def _tidy_named(each: Shape, block: Mapping[Any, Any], path: KeyPath, report: Report) -> dict[str, Any]:
-    return {name: tidy(each, value, (*path, name), report) for name, value in _entries(block, path, report)}
+    tidied = {}
+    for name, value in _entries(block, path, report):
+        if isinstance(each, Keys) and dialects.is_disabled_server(each.section, value):
+            report.ignore((*path, name), "disabled servers")
+        else:
+            tidied[name] = tidy(each, value, (*path, name), report)
+    return tidied
 
 
 def _entries(block: Mapping[Any, Any], path: KeyPath, report: Report) -> Iterator[tuple[str, Any]]:
-    for key in block.repeated if isinstance(block, Written) else ():
+    for key in repeated_keys(block):
         report.problem((*path, key), "is a duplicate key; keep one")
     return ((str(key), value) for key, value in block.items())
 
 
-def _set_aside(keys: Keys, key: str, path: KeyPath, report: Report) -> None:
+def _set_aside(keys: Keys, key: str, value: Any, path: KeyPath, report: Report) -> None:
     if not path and key.startswith("x-"):
         return  # A home for YAML anchors, as in Docker Compose.
-    if reason := reason_to_ignore(keys.section, key):
+    if reason := dialects.reason_to_ignore(keys.section, key):
         report.ignore((*path, key), reason)
-    else:
-        nearest = max(
-            keys.shapes, key=lambda known: SequenceMatcher(None, key.lower(), known.lower()).ratio()
-        )
+    elif keys.section is not ServerConfig or key not in dialects.TOOL_FILTERS:
+        [nearest] = get_close_matches(key, keys.shapes, n=1, cutoff=0)
         report.problem((*path, key), f"unknown key; the nearest known key is {nearest}")
-
-
-def _as_text(value: Any) -> Any:
-    if isinstance(value, bool):
-        return str(value).lower()
-    return str(value) if isinstance(value, int | float | PathLike | Address) else value
+    elif value == dialects.TOOL_FILTERS[key]:
+        report.ignore((*path, key), dialects.FROM_A_CLIENT)
+    else:
+        report.problem((*path, key), "filters tools only in a desktop client; use a group's tools instead")
