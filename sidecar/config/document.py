@@ -9,7 +9,7 @@ import yaml
 
 _NULL = "tag:yaml.org,2002:null"
 _MERGE = "tag:yaml.org,2002:merge"
-_STANDARD_TAGS = "tag:yaml.org,2002:"
+_STANDARD_TAG = re.compile(r"tag:yaml\.org,2002:(map|seq|str|int|float|bool|null|timestamp|merge|value)")
 
 
 class Written(dict[str, Any]):
@@ -67,7 +67,7 @@ def _parse_yaml(text: str, as_json: json.JSONDecodeError) -> Any:
 
 
 def _plain(node: yaml.Node, built: dict[yaml.Node, Any]) -> Any:
-    if not node.tag.startswith(_STANDARD_TAGS):
+    if not _STANDARD_TAG.fullmatch(node.tag):
         raise ValueError(f"{_position(node.start_mark)}: a value that starts with ! needs quotes")
     if node not in built:
         if isinstance(node, yaml.MappingNode):

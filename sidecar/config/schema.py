@@ -1,9 +1,9 @@
 """The top level of the configuration, and its small blocks."""
 
 from ipaddress import IPv4Network, IPv6Network, ip_network
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, field_validator
+from pydantic import AfterValidator, Field, PlainValidator, model_validator
 
 from sidecar.config import addresses
 from sidecar.config.callers import GroupConfig, JwtConfig, UsersConfig
@@ -50,14 +50,13 @@ class BreakerConfig(Section):
     enabled: bool = True
     failure_threshold: CountOrDefault = 5
     open_duration: PositiveDuration = 5.0
-    max_open_duration: PositiveDuration = Field(default=60.0, validate_default=True)
+    max_open_duration: PositiveDuration = 60.0
 
-    @field_validator("max_open_duration")
-    @classmethod
-    def _not_below_the_first_opening(cls, longest: float, info: ValidationInfo) -> float:
-        if longest < info.data.get("open_duration", 0):
-            raise ValueError("must be at least as long as openDuration")
-        return longest
+    @model_validator(mode="after")
+    def _opens_within_its_bound(self) -> Self:
+        if self.open_duration > self.max_open_duration:
+            raise ValueError("openDuration is longer than maxOpenDuration; raise that too")
+        return self
 
 
 class LoopBreakerConfig(Section):
