@@ -10,6 +10,10 @@ import yaml
 _NULL = "tag:yaml.org,2002:null"
 _MERGE = "tag:yaml.org,2002:merge"
 _STANDARD_TAG = re.compile(r"tag:yaml\.org,2002:(map|seq|str|int|float|bool|null|timestamp|merge|value)")
+_JSON_STRING = r'(?P<string>"(?:[^"\\\n]|\\.)*")'
+# Editors such as VS Code allow both in an mcp.json.
+_JSON_COMMENT = re.compile(rf"{_JSON_STRING}|//[^\n]*|/\*.*?\*/", re.DOTALL)
+_FINAL_COMMA = re.compile(rf"{_JSON_STRING}|,(?=\s*[\]}}])")
 
 
 class Written(dict[str, Any]):
@@ -27,9 +31,7 @@ def parse(text: str) -> Any:
     """A syntax error is a ValueError that gives a position but never the text, which may be secret."""
     try:
         try:
-            return json.loads(
-                text, object_pairs_hook=Written, parse_int=str, parse_float=str, parse_constant=str
-            )
+            return _parse_json(text)
         except json.JSONDecodeError as error:
             return _parse_yaml(text, as_json=error)
     except RecursionError:
@@ -47,11 +49,21 @@ def block_at(value: Any, *keys: str) -> Mapping[str, Any]:
     return value if isinstance(value, Mapping) else {}
 
 
+def _parse_json(text: str) -> Any:
+    for extra in (_JSON_COMMENT, _FINAL_COMMA):
+        # Blanked, not cut, so that an error's line and column stay true.
+        text = extra.sub(lambda match: match["string"] or re.sub(r"\S", " ", match[0]), text)
+    return json.loads(text, object_pairs_hook=Written, parse_int=str, parse_float=str, parse_constant=str)
+
+
 def _parse_yaml(text: str, as_json: json.JSONDecodeError) -> Any:
     try:
         roots = [root for root in yaml.compose_all(text, yaml.SafeLoader) if root.tag != _NULL]
     except yaml.MarkedYAMLError as error:
-        if re.match(r'\s*\{\s*"', text):
+        if pasted := re.search("(?:^|:) *\N{NO-BREAK SPACE}", text, re.MULTILINE):
+            line = text.count("\n", 0, pasted.end()) + 1
+            raise ValueError(f"line {line}: has a no-break space; replace it with a plain one") from None
+        if re.match(r'\s*\{\s*"', as_json.doc):
             position = f"line {as_json.lineno}, column {as_json.colno}"
             raise ValueError(f"{position}: not valid JSON: {as_json.msg.removesuffix(' at')}") from None
         raise ValueError(f"{_position(error.problem_mark)}: not valid YAML: {_cause(error)}") from None
@@ -112,7 +124,9 @@ def _cause(error: yaml.MarkedYAMLError) -> str:
     problem = error.problem or ""
     if "'\\t'" in problem:
         return "found a tab; indent with spaces"
+    if "cannot start any token" in problem:
+        return "text that starts with `, @ or % needs quotes; remove any Markdown fence"
     if "alias" in f"{error.context} {problem}":
         return "* names no anchor; quote a value that starts with *"
     # PyYAML quotes what it found. Only its own token names and punctuation are safe to repeat.
-    return re.sub(r"""(['"])(?!<[a-z ]+>\1|[-:,?\[\]{}]\1).*\1""", "something else", problem)
+    return re.sub(r"""(['"])(?!<[a-z ]+>\1|[-:,?\[\]{}]\1).*\1""", "unexpected text", problem)

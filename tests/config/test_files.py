@@ -20,6 +20,7 @@ SAME_CONTENT = {
     "document markers": f"---\n{CLEAN}---\n",
     "keys in lower case": CLEAN.replace("apiKey", "apikey").replace("allowedCIDRs", "allowedCidrs"),
     "json": json.dumps(yaml.safe_load(CLEAN)),
+    "json with comments": "// ours\n" + json.dumps(yaml.safe_load(CLEAN))[:-1] + ', /* "a": 1 */\t}',
     "json with tabs and a mark": json.dumps(yaml.safe_load(CLEAN), indent="\t").encode("utf-8-sig"),
 }
 
@@ -85,6 +86,8 @@ def test_a_key_in_two_spellings_is_an_error(problems):
         ('{"mcpServers": {\n"a": {"url"', "line 2, column 12: not valid JSON"),
         ("agents:\n\ta: b", "line 2, column 1: not valid YAML: found a tab"),
         ("groups:\n  g:\n    agents: [*]", "quote a value that starts with *"),
+        ("listen:\xa0a\nagents: {}", "line 1: has a no-break space"),
+        ("```yaml\nlisten: a\n```", "Markdown fence"),
         ("listen: a\n---\nlisten: b", "second YAML document"),
         ("listen: {{ .Values.listen }}", "quote a value"),
         ("agents: &a {b: *a}", "contains itself"),
