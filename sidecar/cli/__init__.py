@@ -1,0 +1,14 @@
+"""The command line. Exit 0: fine. Exit 1: it ran and found a problem. Exit 2: bad usage or configuration."""
+
+import click
+
+from sidecar.cli.serve import serve
+from sidecar.cli.status import status
+from sidecar.cli.validate import validate
+from sidecar.version import VERSION
+
+
+@click.group(commands=[serve, validate, status], context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(VERSION, prog_name="sidecar")
+def main() -> None:
+    """A gateway for MCP servers and A2A agents whose replicas act as one."""

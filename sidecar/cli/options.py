@@ -1,0 +1,23 @@
+"""What the commands share."""
+
+from pathlib import Path
+
+import click
+
+from sidecar.config import ConfigError
+
+config_option = click.option(
+    "--config",
+    "config_file",
+    type=click.Path(path_type=Path, readable=False),
+    metavar="FILE",
+    help="A YAML or JSON file. Default: SIDECAR_CONFIG.",
+)
+
+
+class BadConfiguration(click.ClickException):
+    exit_code = 2
+
+    def __init__(self, error: ConfigError) -> None:
+        count = "1 problem" if len(error.problems) == 1 else f"{len(error.problems)} problems"
+        super().__init__("\n  ".join([f"The configuration has {count}:", *error.problems]))

@@ -1,0 +1,102 @@
+"""Translating between the gateway's addresses and a target's."""
+
+import re
+from base64 import b64encode
+from urllib.parse import SplitResult, quote, unquote, unquote_plus, urljoin, urlsplit, urlunsplit
+
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+_URL_CHARACTERS = "%/:@!$&'()*+,;=?[]~"
+# Spellings that only some servers decode: overlong UTF-8, and IIS's %u.
+_ODD_DOT = re.compile(r"%c0%ae|%e0%80%ae|%u002e", re.IGNORECASE)
+_ODD_SLASH = re.compile(r"\\|%c0%af|%c1%9c|%u002f|%u005c", re.IGNORECASE)
+_PARENT_SEGMENT = re.compile(r"(?:^|/)\.\.[\x00- ]*(?:$|[/;?#])")
+_MOST_DECODINGS = 8
+
+
+def climbs(rest: str) -> bool:
+    """Whether any server could read a `..` segment in this path."""
+    for _ in range(_MOST_DECODINGS):
+        rest = _ODD_SLASH.sub("/", _ODD_DOT.sub(".", rest))
+        if _PARENT_SEGMENT.search(rest):
+            return True
+        decoded = unquote(rest)
+        if decoded == rest:
+            return False
+        rest = decoded
+    return True
+
+
+def _parameter_names(pair: str) -> set[str]:
+    """Every name under which some server would file this part of a query."""
+    return {unquote_plus(part.partition("=")[0]).partition("[")[0].lower() for part in pair.split(";")}
+
+
+class TargetUrl:
+    """A target's configured URL. A `reference` is a path with its query, as in a request line."""
+
+    def __init__(self, url: str) -> None:
+        parts = urlsplit(url)
+        self.scheme = parts.scheme
+        self.host = (parts.hostname or "").encode("idna").decode()
+        self.port = parts.port or _DEFAULT_PORTS[parts.scheme]
+        self.authority = f"[{self.host}]" if ":" in self.host else self.host
+        if parts.port:
+            self.authority += f":{parts.port}"
+        self.path = quote(parts.path, safe=_URL_CHARACTERS) or "/"
+        self.basic_authorization = None
+        if parts.username is not None:
+            login = f"{unquote(parts.username)}:{unquote(parts.password or '')}"
+            self.basic_authorization = f"Basic {b64encode(login.encode()).decode()}"
+        self.shown = f"{self.scheme}://{self.authority}{parts.path}"
+        self._query = quote(parts.query, safe=_URL_CHARACTERS)
+        self._fixed_names = {
+            name for pair in self._query.split("&") if pair for name in _parameter_names(pair)
+        }
+        self._stem = self.path.rstrip("/")
+
+    def reference(self, rest: str = "", query: str = "") -> str:
+        return self.with_query(f"{self._stem}/{rest}" if rest else self.path, query)
+
+    def with_query(self, path: str, query: str) -> str:
+        """`path` with the configured parameters, which the caller's cannot override."""
+        if self._query:
+            query = "&".join(filter(None, (self._query, self.callers_query(query))))
+        return f"{path}?{query}" if query else path
+
+    def callers_query(self, query: str) -> str:
+        """`query` less the configured parameters, which may be secret."""
+        return "&".join(pair for pair in query.split("&") if not _parameter_names(pair) & self._fixed_names)
+
+    def beneath(self, path: str) -> str | None:
+        """What `path` adds to the target's own path, or None if it lies elsewhere."""
+        return path[len(self._stem) :] if f"{path}/".startswith(f"{self._stem}/") else None
+
+    def resolve(self, link: str, requested: str) -> SplitResult | None:
+        """A link from the target's reply to `requested`, made absolute. None if it is no URL."""
+        try:
+            return urlsplit(urljoin(f"{self.scheme}://{self.authority}{requested}", link))
+        except ValueError:
+            return None
+
+    def slash_redirect(self, location: str, requested: str) -> str | None:
+        """Where to ask again, if `location` only adds or drops the final slash."""
+        link = self._own(location, requested)
+        path, mark, query = requested.partition("?")
+        toggled = path[:-1] if path.endswith("/") else f"{path}/"
+        if link and link.path and unquote(link.path) == unquote(toggled) and link.query in ("", query):
+            return f"{toggled}{mark}{query}"
+        return None
+
+    def public_location(self, location: str, requested: str, public_url: str) -> str:
+        """A `Location` under the target's URL, moved under the gateway's. Any other stays."""
+        link = self._own(location, requested)
+        if link is None or (rest := self.beneath(link.path)) is None:
+            return location
+        return urlunsplit(("", "", public_url + rest, self.callers_query(link.query), link.fragment))
+
+    def _own(self, location: str, requested: str) -> SplitResult | None:
+        link = self.resolve(location, requested)
+        # The scheme is left out: a target behind a TLS terminator often gets its own wrong.
+        implied = f":{_DEFAULT_PORTS[self.scheme]}"
+        is_own = link and link.netloc.lower().removesuffix(implied) == self.authority.removesuffix(implied)
+        return link if is_own else None

@@ -1,0 +1,81 @@
+"""Which headers cross the gateway, in each direction."""
+
+from functools import lru_cache
+
+from multidict import CIMultiDict, MultiMapping
+
+Headers = CIMultiDict[str]
+
+_HOP_BY_HOP = frozenset(
+    [
+        "connection",
+        "keep-alive",
+        "proxy-authenticate",
+        "proxy-authorization",
+        "proxy-connection",
+        "te",
+        "trailer",
+        "transfer-encoding",
+        "upgrade",
+        "http2-settings",
+    ]
+)
+_CALLERS_OWN = frozenset(
+    [
+        "authorization",
+        "x-api-key",
+        "cookie",
+        "origin",
+        "forwarded",
+        "x-real-ip",
+        "x-remote-user",
+        "x-remote-groups",
+    ]
+)
+_CALLERS_OWN_PREFIXES = ("x-forwarded-", "x-auth-", "x-sidecar-")
+# The body is sent on whole and decoded, to a host of another name.
+_SET_AFRESH = frozenset(
+    ["host", "content-length", "content-encoding", "expect", "accept-encoding", "x-request-id"]
+)
+# The gateway checks these under their real names. CGI-style servers also accept underscores.
+_CHECKED = frozenset(["mcp-session-id", "mcp-method", "mcp-name"])
+_TARGETS_OWN = frozenset(
+    ["set-cookie", "strict-transport-security", "content-security-policy", "x-request-id"]
+)
+
+
+@lru_cache(maxsize=1024)
+def _reaches_target(name: str) -> bool:
+    spelled = name.lower().replace("_", "-")
+    if spelled in _CHECKED:
+        return "_" not in name
+    dropped = spelled in _HOP_BY_HOP or spelled in _CALLERS_OWN or spelled in _SET_AFRESH
+    return not dropped and not spelled.startswith(_CALLERS_OWN_PREFIXES)
+
+
+@lru_cache(maxsize=1024)
+def _reaches_client(name: str) -> bool:
+    spelled = name.lower()
+    return not (spelled in _HOP_BY_HOP or spelled in _TARGETS_OWN or spelled.startswith("access-control-"))
+
+
+def for_target(headers: MultiMapping[str]) -> Headers:
+    passed = Headers([header for header in headers.items() if _reaches_target(header[0])])
+    return _without_connection_options(passed, headers)
+
+
+def for_client(headers: MultiMapping[str]) -> Headers:
+    passed = Headers([header for header in headers.items() if _reaches_client(header[0])])
+    return _without_connection_options(passed, headers)
+
+
+def _without_connection_options(passed: Headers, original: MultiMapping[str]) -> Headers:
+    for options in original.getall("Connection", ()):
+        for name in options.split(","):
+            passed.popall(name.strip(), None)
+    return passed
+
+
+def encode_head(start_line: str, headers: Headers) -> bytes:
+    lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
+    return f"{start_line}\r\n{lines}\r\n".encode("utf-8", "surrogateescape")

@@ -1,0 +1,174 @@
+"""Reading JSON-RPC so that the gateway and a target cannot understand one body in two ways."""
+
+import json
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+
+from sidecar.protocol.refusal import Refusal
+
+MAX_DEPTH = 128
+
+RequestId = str | int | float | None
+Json = dict[str, Any]
+
+# Objects become tuples of pairs, which keeps the repeated keys that a dict would hide.
+# Like the most lenient target, this reads NaN and raw control characters.
+_read_pairs = json.JSONDecoder(object_pairs_hook=tuple, strict=False).raw_decode
+_BLANK = " \t\r\n"
+
+
+@dataclass(slots=True)
+class Message:
+    """What the gateway needs to know of one JSON-RPC message."""
+
+    method: str | None = None
+    id: RequestId = None
+    has_id: bool = False
+    is_response: bool = False
+    name: object = None
+    uri: object = None
+
+    @property
+    def expects_answer(self) -> bool:
+        return self.has_id and not self.is_response
+
+    @property
+    def tool(self) -> str | None:
+        return self.name if self.method == "tools/call" and isinstance(self.name, str) else None
+
+
+@dataclass(slots=True)
+class Rpc:
+    """A JSON-RPC body. `ambiguity` says why a target might read it differently, if it might."""
+
+    messages: list[Message]
+    is_batch: bool = False
+    ambiguity: str | None = None
+
+    @property
+    def ids(self) -> list[RequestId]:
+        return [message.id for message in self.messages if message.expects_answer]
+
+    @property
+    def only(self) -> Message | None:
+        return None if self.is_batch else self.messages[0]
+
+
+def ambiguous(cause: str, code: int | None = None) -> Refusal:
+    return Refusal(400, "ambiguous_request", f"The request is ambiguous: {cause}.", code=code)
+
+
+def read(body: bytes) -> Rpc | None:
+    """The JSON-RPC in a request's body, whatever its media type, or None if it holds none."""
+    encoding = "utf-8" if body.startswith(b'{"') else json.detect_encoding(body)
+    text = body.decode(encoding, "replace").strip(_BLANK)
+    if not text.startswith(("{", "[")):
+        return None
+    try:
+        document, end = _read_pairs(text)
+    except json.JSONDecodeError:
+        return None
+    except RecursionError:
+        return Rpc([Message()], ambiguity=f"it nests deeper than {MAX_DEPTH} levels")
+    except ValueError:
+        return Rpc([Message()], ambiguity="it holds a number too long to read")
+
+    is_batch = isinstance(document, list)
+    members = document if is_batch else (document,)
+    if not any(map(_looks_like_message, members)):
+        return None
+    rpc = Rpc([], is_batch)
+    for member in members:
+        rpc.messages.append(_read_message(member, rpc))
+    if end < len(text):
+        rpc.ambiguity = "more text follows the JSON"
+    elif body.count(b"{") + body.count(b"[") > MAX_DEPTH and _is_too_deep(document):
+        rpc.ambiguity = f"it nests deeper than {MAX_DEPTH} levels"
+    return rpc
+
+
+def _looks_like_message(member: object) -> bool:
+    if isinstance(member, tuple):
+        for key, _ in member:
+            if key == "jsonrpc" or key.casefold() == "method":
+                return True
+    return False
+
+
+def _read_message(member: object, rpc: Rpc) -> Message:
+    if not isinstance(member, tuple):
+        return Message()
+    fields = _fields(member, ("method", "params"), rpc)
+    method, params, request_id = fields.get("method"), fields.get("params"), fields.get("id")
+    message = Message(method if isinstance(method, str) else None, None, "id" in fields)
+    if isinstance(request_id, (str, int)) or (isinstance(request_id, float) and math.isfinite(request_id)):
+        message.id = request_id
+    if "method" not in fields:
+        message.is_response = "result" in fields or "error" in fields
+    if isinstance(params, tuple):
+        named = _fields(params, ("name",), rpc)
+        message.name, message.uri = named.get("name"), named.get("uri")
+    return message
+
+
+def _fields(pairs: tuple[tuple[str, Any], ...], decisive: tuple[str, ...], rpc: Rpc) -> Json:
+    """Parsers differ on which of two equal keys wins, and Go's matches a key in any letter case."""
+    fields: Json = {}
+    for key, value in pairs:
+        folded = key.casefold()
+        if folded in decisive and (key != folded or key in fields):
+            rpc.ambiguity = f'"{folded}" is given twice or in another letter case'
+        fields[key] = value
+    return fields
+
+
+def _is_too_deep(document: Any) -> bool:
+    level = [document]
+    for _ in range(MAX_DEPTH):
+        level = [
+            child
+            for parent in level
+            for child in (parent if isinstance(parent, list) else (value for _, value in parent))
+            if isinstance(child, (list, tuple))
+        ]
+        if not level:
+            return False
+    return True
+
+
+def load(text: bytes | str) -> Any:
+    """A document that may be written out again, so with every integer exact. None if it is not JSON."""
+    if isinstance(text, bytes):
+        text = text.decode(json.detect_encoding(text), "replace")
+    try:
+        return json.loads(text, strict=False)
+    except (ValueError, RecursionError):
+        return None
+
+
+def glance(text: bytes) -> Any:
+    """Like `load` but faster, for a document that is only looked at: huge integers may be rounded."""
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError:
+        return load(text)
+
+
+def dump(document: object) -> bytes:
+    try:
+        return orjson.dumps(document)
+    except orjson.JSONEncodeError:  # An integer past 64 bits, a lone surrogate or deep nesting.
+        return json.dumps(document, separators=(",", ":")).encode()
+
+
+def result(request_id: RequestId, value: Json) -> Json:
+    return {"jsonrpc": "2.0", "id": request_id, "result": value}
+
+
+def responses(document: object) -> list[Json]:
+    """The responses in a reply's document, leaving out the target's own requests and notifications."""
+    members = document if isinstance(document, list) else (document,)
+    return [m for m in members if isinstance(m, dict) and ("result" in m or "error" in m)]

@@ -1,0 +1,111 @@
+"""What the gateway knows of MCP: its revisions, its upkeep, its headers and its handshakes."""
+
+import binascii
+import re
+from base64 import b64decode
+
+from multidict import MultiMapping
+
+from sidecar.protocol import jsonrpc
+from sidecar.protocol.jsonrpc import Json, Message, Rpc
+
+SESSION_HEADER = "Mcp-Session-Id"
+VERSION_HEADER = "MCP-Protocol-Version"
+HEADER_MISMATCH = -32020
+
+STATELESS_VERSION = "2026-07-28"
+HANDSHAKE_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
+
+LISTEN = "subscriptions/listen"
+CANCELLED = "notifications/cancelled"
+_UPKEEP = frozenset(["initialize", "server/discover", "ping", LISTEN])
+METHODS = _UPKEEP | {
+    "completion/complete",
+    "logging/setLevel",
+    "notifications/initialized",
+    "notifications/progress",
+    "notifications/roots/list_changed",
+    CANCELLED,
+    "prompts/get",
+    "prompts/list",
+    "resources/list",
+    "resources/read",
+    "resources/subscribe",
+    "resources/templates/list",
+    "resources/unsubscribe",
+    "tasks/cancel",
+    "tasks/get",
+    "tasks/list",
+    "tasks/result",
+    "tasks/update",
+    "tools/call",
+    "tools/list",
+}
+
+_BASE64_HEADER = re.compile(r"=\?base64\?(.*)\?=")
+
+
+def is_upkeep(message: Message) -> bool:
+    """Whether this only opens, keeps or winds down a conversation."""
+    if message.method is None:
+        return message.is_response
+    return message.method in _UPKEEP or (message.method.startswith("notifications/") and not message.has_id)
+
+
+def loses_session_on_http_error(headers: MultiMapping[str]) -> bool:
+    return SESSION_HEADER in headers or headers.get(VERSION_HEADER, STATELESS_VERSION) < STATELESS_VERSION
+
+
+def check_headers_agree(rpc: Rpc, headers: MultiMapping[str]) -> None:
+    """A target may route on `Mcp-Method` and `Mcp-Name`, so they must say what the body says."""
+    for method in headers.getall("Mcp-Method", ()):
+        if any(message.method != method for message in rpc.messages):
+            raise jsonrpc.ambiguous("the Mcp-Method header disagrees with the body", HEADER_MISMATCH)
+    for name in map(_decode_header, headers.getall("Mcp-Name", ())):
+        if any(_subject(message) not in (None, name) for message in rpc.messages):
+            raise jsonrpc.ambiguous("the Mcp-Name header disagrees with the body", HEADER_MISMATCH)
+
+
+def _subject(message: Message) -> object:
+    if message.method in ("tools/call", "prompts/get"):
+        return message.name
+    return message.uri if message.method == "resources/read" else None
+
+
+def _decode_header(value: str) -> str | None:
+    encoded = _BASE64_HEADER.fullmatch(value)
+    if encoded is None:
+        return value
+    try:
+        return b64decode(encoded[1], validate=True).decode()
+    except (binascii.Error, ValueError):
+        return None
+
+
+def handshake_result(request: Json, server: Json, capabilities: Json) -> Json | None:
+    """The result of a handshake of either era, or of a ping. None for any other request."""
+    match request.get("method"):
+        case "initialize":
+            params = request.get("params")
+            asked = params.get("protocolVersion") if isinstance(params, dict) else None
+            version = asked if asked in HANDSHAKE_VERSIONS else HANDSHAKE_VERSIONS[-1]
+            return {"protocolVersion": version, "capabilities": capabilities, "serverInfo": server}
+        case "server/discover":
+            return {
+                "resultType": "complete",
+                "supportedVersions": [STATELESS_VERSION],
+                "capabilities": capabilities,
+                "ttlMs": 0,
+                "cacheScope": "private",
+                "_meta": {"io.modelcontextprotocol/serverInfo": server},
+            }
+        case "ping":
+            return {}
+    return None
+
+
+def outcome_of(response: Json) -> str:
+    if response.get("error") is not None:
+        return "rpc_error"
+    result = response.get("result")
+    return "tool_error" if isinstance(result, dict) and result.get("isError") is True else "ok"

@@ -1,0 +1,68 @@
+"""The one way in which the gateway says no, and the forms it takes on the wire."""
+
+from collections.abc import Mapping
+from typing import Any
+
+_ERROR_INFO = "type.googleapis.com/google.rpc.ErrorInfo"
+
+
+class Refusal(Exception):
+    """`message` is for a person: the cause and what to do, never an address or a credential."""
+
+    outcome = "refused"
+    always_in_band = False
+
+    def __init__(
+        self,
+        status: int,
+        reason: str,
+        message: str,
+        *,
+        retry_after: int | None = None,
+        code: int | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.reason = reason
+        self.message = message
+        self.retry_after = retry_after
+        self.code = code or -31000 - status
+        self.headers = dict(headers or {})
+        if retry_after is not None:
+            self.headers["Retry-After"] = str(retry_after)
+
+    @property
+    def type(self) -> str:
+        if self.status >= 500:
+            return "server_error"
+        return {401: "authentication_error", 429: "rate_limit_error"}.get(
+            self.status, "invalid_request_error"
+        )
+
+    def envelope(self) -> dict[str, Any]:
+        """The form for a request that is not JSON-RPC."""
+        return {"error": {"code": str(self.status), "type": self.type, "message": self.message}}
+
+    def answer(self, request_id: object, kind: str) -> dict[str, Any]:
+        """The JSON-RPC form, which is the only one that MCP and A2A clients show."""
+        error = {"code": self.code, "type": self.type, "message": self.message, "data": self._data(kind)}
+        return {"jsonrpc": "2.0", "id": request_id, "error": error}
+
+    def _data(self, kind: str) -> object:
+        details = {} if self.retry_after is None else {"retryAfter": self.retry_after}
+        if kind != "agent":
+            return {"reason": self.reason, **details}
+        metadata = {name: str(value) for name, value in details.items()}
+        return [
+            {"@type": _ERROR_INFO, "reason": self.reason.upper(), "domain": "sidecar", "metadata": metadata}
+        ]
+
+
+class BadGateway(Refusal):
+    """The target is at fault, not the caller."""
+
+    outcome = "upstream_error"
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(502, reason, message)

@@ -1,0 +1,80 @@
+"""Server-sent events: where one ends, what it says, and how to write one."""
+
+import re
+from dataclasses import dataclass
+
+MEDIA_TYPE = "text/event-stream"
+KEEP_ALIVE = b": keep-alive\n\n"
+
+# Lines end in LF, CRLF or CR, so these three pairs are the only ways to begin a blank line.
+_BLANK_LINE = re.compile(rb"(?:\n\n|\n\r|\r\r)[\r\n]*")
+_BLANK_LINE_WITHOUT_CR = re.compile(rb"\n\n\n*")  # The usual case, and many times faster to search for.
+_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+
+
+class Framer:
+    """Cuts a stream into events in linear time, however it is split, without changing a byte."""
+
+    __slots__ = ("_pieces", "held")
+
+    def __init__(self) -> None:
+        self._pieces: list[bytes] = []
+        self.held = 0
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        """The events that `chunk` completes."""
+        # The byte before the chunk may be the first half of a blank line.
+        data = (self._pieces[-1][-1:] if self._pieces else b"\n") + chunk
+        events = []
+        start = 1
+        for blank in (_BLANK_LINE if b"\r" in data else _BLANK_LINE_WITHOUT_CR).finditer(data):
+            event = data[start : blank.end()]
+            events.append(self.take_unfinished() + event if self._pieces else event)
+            start = blank.end()
+        if start < len(data):
+            self._pieces.append(data[start:])
+            self.held += len(data) - start
+        return events
+
+    def take_unfinished(self) -> bytes:
+        unfinished = b"".join(self._pieces)
+        self._pieces.clear()
+        self.held = 0
+        return unfinished
+
+
+@dataclass(slots=True)
+class Event:
+    name: bytes
+    data: bytes
+    has_id: bool
+
+
+def parse(raw: bytes) -> Event:
+    name, data, has_id = b"", [], False
+    for line in raw.removeprefix(_BYTE_ORDER_MARK).splitlines():
+        field, _, value = line.partition(b":")
+        if field == b"data":
+            data.append(value.removeprefix(b" "))
+        elif field == b"event":
+            name = value.removeprefix(b" ")
+        elif field == b"id":
+            has_id = bool(value.strip())
+    return Event(name, b"\n".join(data), has_id)
+
+
+def encode(data: bytes) -> bytes:
+    """An unnamed event. `data` must be one line."""
+    return b"data: " + data + b"\n\n"
+
+
+def with_data(raw: bytes, data: bytes) -> bytes:
+    """The same event, with its name, id and comments, saying something else."""
+    lines = raw.removeprefix(_BYTE_ORDER_MARK).splitlines()
+    kept = (line + b"\n" for line in lines if line and line.partition(b":")[0] != b"data")
+    return b"".join(kept) + encode(data)
+
+
+def is_stream(content_type: str) -> bool:
+    # Clients match the media type loosely. Whatever they would read as events must be read so here.
+    return MEDIA_TYPE in content_type.lower()

@@ -1,0 +1,89 @@
+"""Charging a request to every scope that it touches, or refusing it."""
+
+import itertools
+import secrets
+from functools import lru_cache, partial
+
+from sidecar.protocol.refusal import Refusal
+from sidecar.proxy import upkeep
+from sidecar.proxy.exchange import Exchange
+from sidecar.proxy.target import Target
+from sidecar.state.ledger import Ledger
+from sidecar.state.limits import MEASURES, SLOTS, Charge, Scope, Standing
+from sidecar.state.store import Store, StoreDown
+from sidecar.telemetry.metrics import Metrics
+
+_USER_KINDS = ("user", "jwt", "anonymous")
+_UPKEEP_NOUNS = {"upkeep": "protocol upkeep requests", "listening": "listening streams"}
+_OWNERS = {"group": "Group", "mcp": "MCP server", "agent": "Agent", "tool": "Tool"}
+
+
+class Admission:
+    def __init__(self, store: Store, metrics: Metrics) -> None:
+        self._store = store
+        self._metrics = metrics
+        self._upkeep = Ledger()
+        rate, streams = upkeep.bounds()
+        self._upkeep_scope = lru_cache(4096)(partial(Scope, "upkeep", limits=rate))
+        self._listening_scope = lru_cache(4096)(partial(Scope, "listening", limits=streams))
+        replica = secrets.token_hex(6)
+        self._leases = (f"{replica}-{number}" for number in itertools.count())
+
+    async def admit(self, exchange: Exchange, target: Target | None) -> None:
+        """What this takes is given back by `release`, however far it got."""
+        requests = len(exchange.rpc.messages) if exchange.rpc else 1
+        if free := upkeep.free_requests(exchange):
+            self._admit_upkeep(exchange, free)
+        if requests > free:
+            await self._charge(exchange, target, requests - free)
+
+    def release(self, exchange: Exchange) -> None:
+        if exchange.charge:
+            self._store.release(exchange.charge)
+        if exchange.upkeep_charge:
+            self._upkeep.release(exchange.upkeep_charge)
+
+    def _admit_upkeep(self, exchange: Exchange, requests: int) -> None:
+        charge = exchange.upkeep_charge = Charge([(self._upkeep_scope(exchange.caller.id), requests)])
+        if upkeep.asks_to_listen(exchange):
+            charge.costs.append((self._listening_scope(exchange.caller.id), 1))
+            charge.lease = next(self._leases)
+        if exhausted := self._upkeep.admit(charge, int(self._store.now())).exhausted:
+            raise self._refusal(exchange, exhausted)
+
+    async def _charge(self, exchange: Exchange, target: Target | None, requests: int) -> None:
+        charge = exchange.charge = Charge([(scope, requests) for scope in exchange.caller.scopes])
+        if target:
+            charge.costs.append((target.scope, requests))
+            for matches, scope in target.tool_scopes:
+                messages = exchange.rpc.messages if exchange.rpc else ()
+                if calls := sum(
+                    1 for message in messages if message.tool is not None and matches(message.tool)
+                ):
+                    charge.costs.append((scope, calls))
+        if charge.capped:
+            charge.lease = next(self._leases)
+        try:
+            exhausted, window = await self._store.admit(charge)
+        except StoreDown:
+            message = "The gateway cannot reach the store that holds its limits. Try again shortly."
+            raise Refusal(503, "store_unavailable", message, retry_after=1) from None
+        if window and exchange.snapshot.config.rate_limit_headers:
+            exchange.for_client["X-RateLimit-Limit"] = str(window.limit)
+            exchange.for_client["X-RateLimit-Remaining"] = str(window.remaining)
+            exchange.for_client["X-RateLimit-Reset"] = str(window.reset)
+        if exhausted:
+            raise self._refusal(exchange, exhausted)
+
+    def _refusal(self, exchange: Exchange, exhausted: Standing) -> Refusal:
+        kind, measure = exhausted.scope.kind, MEASURES[exhausted.measure]
+        self._metrics.rejections("user" if kind in _USER_KINDS else kind, measure).inc()
+        owner = (
+            f"{_OWNERS[kind]} {exhausted.scope.name}" if kind in _OWNERS else f"User {exchange.caller.name}"
+        )
+        noun = _UPKEEP_NOUNS.get(kind, "request" if exhausted.limit == 1 else "requests")
+        period = "at once" if exhausted.measure == SLOTS else f"per {measure}"
+        message = (
+            f"{owner} reached its limit of {exhausted.limit} {noun} {period}. Retry in {exhausted.reset} s."
+        )
+        return Refusal(429, "rate_limited", message, retry_after=exhausted.reset)

@@ -1,0 +1,29 @@
+"""Recognising a request for an agent's card, and having its reply rewritten."""
+
+from sidecar.protocol import a2a
+from sidecar.protocol.jsonrpc import Json
+from sidecar.proxy.exchange import Exchange
+
+
+def rewrite_if_card(exchange: Exchange) -> None:
+    def rewritten(card: Json) -> Json:
+        target, needs_key = exchange.target, exchange.snapshot.directory.anonymous is None
+        return a2a.rewrite_card(card, target.url, exchange.public_url + target.route, needs_key=needs_key)
+
+    async def in_body(document: Json) -> Json | None:
+        return rewritten(document) if a2a.is_card(document) else None
+
+    async def in_result(response: Json) -> Json | None:
+        card = response.get("result")
+        return (
+            response | {"result": rewritten(card)} if isinstance(card, dict) and a2a.is_card(card) else None
+        )
+
+    if exchange.rpc:
+        if any(message.method in a2a.EXTENDED_CARD_METHODS for message in exchange.rpc.messages):
+            exchange.editors.append(in_result)
+    # By its ending, because a REST interface may lie under a path or a tenant.
+    elif exchange.method in ("GET", "HEAD") and a2a.plain_path(exchange.rest).endswith(
+        exchange.target.card_paths
+    ):
+        exchange.editors.append(in_body)

@@ -1,0 +1,134 @@
+"""One request on its way down the line."""
+
+import asyncio
+import os
+import re
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Protocol
+
+from multidict import MultiMapping
+
+from sidecar.access.callers import Caller
+from sidecar.protocol import jsonrpc
+from sidecar.protocol.headers import Headers
+from sidecar.protocol.jsonrpc import Json, RequestId, Rpc
+from sidecar.protocol.refusal import Refusal
+from sidecar.proxy.buffers import Buffers
+from sidecar.proxy.contact import Contact
+from sidecar.proxy.snapshot import Snapshot
+from sidecar.proxy.target import Target
+from sidecar.state.limits import Charge
+from sidecar.telemetry.summary import Summary
+
+_is_usable_request_id = re.compile(r"[ -~]{1,200}").fullmatch
+
+# Takes one JSON object of a reply, and gives another in its place, or None to leave it byte for byte.
+Editor = Callable[[Json], Awaitable[Json | None]]
+
+
+class Client(Protocol):
+    """The caller's end of the connection."""
+
+    sent: int
+    has_ended: bool
+
+    async def read(self) -> bytes:
+        """The next chunk of the request's body, or b"" at its end."""
+
+    def reply(self, status: int, headers: Headers, body: bytes) -> None:
+        """A complete reply, in one write."""
+
+    def begin(self, status: int, headers: Headers) -> None: ...
+
+    def write(self, chunk: bytes) -> None: ...
+
+    async def drain(self) -> None:
+        """Wait until the client has read enough to be sent more."""
+
+    def end(self) -> None: ...
+
+    def abort(self) -> None:
+        """Close in such a way that the reply cannot be taken for whole."""
+
+
+class Exchange:
+    # Known once the request is authorized.
+    caller: Caller
+    target: Target
+
+    def __init__(
+        self, client: Client, method: str, headers: MultiMapping[str], snapshot: Snapshot, buffers: Buffers
+    ) -> None:
+        self.client = client
+        self.method = method
+        self.headers = headers
+        self.snapshot = snapshot
+        self.began = time.monotonic()
+        self.task = asyncio.current_task()
+        offered = headers.get("X-Request-Id")
+        self.summary = Summary(
+            offered if offered and _is_usable_request_id(offered) else os.urandom(16).hex()
+        )
+
+        self.rest = ""
+        self.query = ""
+        self.body = b""
+        self.rpc: Rpc | None = None
+        self.sse_stream = ""  # For an HTTP+SSE client's POST: the stream on which it awaits the answer.
+        self.reference = ""  # What to ask the target for.
+        self.for_target: dict[str, str] = {}
+        self.for_client = {"X-Request-Id": self.summary.request_id}
+        self.editors: list[Editor] = []
+
+        self.charge: Charge | None = None
+        self.upkeep_charge: Charge | None = None
+        self.contact: Contact | None = None
+
+        self.was_read = False
+        self.may_refuse_in_band = False
+        self.is_logged = True
+        self.is_forwarded = False
+        self.is_streaming = False
+        self.has_begun_reply = False
+        self.unanswered: list[RequestId] = []
+        self.interruption: Refusal | None = None
+        self._buffers = buffers
+        self._held = 0
+
+    @property
+    def public_url(self) -> str:
+        """Where the client finds the gateway."""
+        if self.snapshot.config.public_url:
+            return self.snapshot.config.public_url
+        is_secure = self.headers.get("X-Forwarded-Proto", "").lower().startswith("https")
+        return f"{'https' if is_secure else 'http'}://{self.headers.get('Host', self.snapshot.config.listen)}"
+
+    def hold(self, size: int) -> None:
+        """Declare how many bytes this request now keeps in memory."""
+        if size != self._held:
+            self._buffers.change(self.caller.id, size - self._held, self.snapshot.config.max_buffered_bytes)
+            self._held = size
+
+    def reply(self, status: int, headers: Headers, body: bytes = b"") -> None:
+        self.client.reply(status, self._stamp(status, headers), body)
+
+    def reply_json(self, document: object, status: int = 200, headers: Mapping[str, str] = {}) -> None:
+        self.reply(status, Headers({"Content-Type": "application/json", **headers}), jsonrpc.dump(document))
+
+    def begin_reply(self, status: int, headers: Headers) -> None:
+        self.client.begin(status, self._stamp(status, headers))
+
+    def interrupt(self, reason: Refusal) -> None:
+        """End this request from outside, wherever it is waiting."""
+        if self.task and self.interruption is None:
+            self.interruption = reason
+            self.task.cancel()
+
+    def _stamp(self, status: int, headers: Headers) -> Headers:
+        self.has_begun_reply = True
+        self.summary.status = status
+        headers.update(self.for_client)
+        if "Access-Control-Allow-Origin" in self.for_client:
+            headers.add("Vary", "Origin")
+        return headers

@@ -1,0 +1,160 @@
+"""Passing a target's reply to the client: as it comes, and unchanged unless an editor says otherwise."""
+
+import asyncio
+
+from sidecar.protocol import coding, jsonrpc, mcp, sse
+from sidecar.protocol.headers import Headers
+from sidecar.protocol.refusal import BadGateway
+from sidecar.proxy.exchange import Exchange
+from sidecar.proxy.sessions import Sessions
+from sidecar.upstream.interface import Reply
+
+# A plain body is passed on at once. A copy up to this size is kept, only to learn the outcome.
+OBSERVED_BYTES = 2 * 2**20
+_NO_BODY = (204, 304)
+_DESCRIBE_THE_ORIGINAL = ("Content-Length", "ETag", "Last-Modified", "Content-Digest", "Accept-Ranges")
+
+
+async def relay(exchange: Exchange, reply: Reply, headers: Headers, sessions: Sessions) -> None:
+    has_body = exchange.method != "HEAD" and reply.status not in _NO_BODY
+    is_readable = not coding.declared(headers.getall("Content-Encoding", []))
+    if exchange.editors and not is_readable:
+        message = f"The {exchange.target.title} compressed its reply in a way that the gateway cannot read."
+        raise BadGateway("bad_reply", message)
+
+    if has_body and is_readable and sse.is_stream(headers.get("Content-Type", "")):
+        await _EventRelay(exchange, sessions).run(reply, headers)
+    elif exchange.editors:
+        await _relay_edited(exchange, reply, headers)
+    elif (body := reply.take_whole()) is not None:
+        exchange.reply(reply.status, headers, body)
+        _note_answers(exchange, body)
+    else:
+        await _relay_chunks(exchange, reply, headers)
+
+
+async def _relay_chunks(exchange: Exchange, reply: Reply, headers: Headers) -> None:
+    client = exchange.client
+    exchange.begin_reply(reply.status, headers)
+    observed: list[bytes] = []
+    while chunk := await reply.read():
+        client.write(chunk)
+        if exchange.unanswered and client.sent <= OBSERVED_BYTES:
+            observed.append(chunk)
+        else:
+            observed.clear()
+        await client.drain()
+    client.end()
+    _note_answers(exchange, b"".join(observed))
+
+
+async def _relay_edited(exchange: Exchange, reply: Reply, headers: Headers) -> None:
+    body = bytearray()
+    while chunk := await reply.read():
+        body += chunk
+        _check_size(exchange, len(body))
+        exchange.hold(len(body))
+    original = bytes(body)
+    edited = await _edit(exchange, original)
+    if edited or exchange.method == "HEAD":
+        for name in _DESCRIBE_THE_ORIGINAL:
+            headers.popall(name, None)
+    exchange.reply(reply.status, headers, edited or original)
+    _note_answers(exchange, original)
+
+
+class _EventRelay:
+    """Only whole events are sent, so that a comment or a closing error can always go between them."""
+
+    def __init__(self, exchange: Exchange, sessions: Sessions) -> None:
+        self._exchange = exchange
+        self._sessions = sessions
+        self._loop = asyncio.get_running_loop()
+        self._keep_alive: asyncio.TimerHandle | None = None
+        self._last_write = self._loop.time()
+        self._may_announce = exchange.summary.is_listening and exchange.method == "GET"
+        self._is_resumable = False
+
+    async def run(self, reply: Reply, headers: Headers) -> None:
+        exchange = self._exchange
+        headers.popall("Content-Length", None)
+        headers["X-Accel-Buffering"] = "no"
+        exchange.begin_reply(reply.status, headers)
+        exchange.is_streaming = True
+        if exchange.snapshot.config.sse_keep_alive:
+            self._keep_client_awake()
+        try:
+            unfinished = await self._relay_events(reply)
+        finally:
+            if self._keep_alive:
+                self._keep_alive.cancel()
+
+        if exchange.unanswered and not self._is_resumable and reply.status < 300:
+            raise BadGateway("no_answer", f"The {exchange.target.title} ended its stream without answering.")
+        if unfinished:  # Some clients read an event that lacks its blank line, so editors must see it too.
+            exchange.client.write(await self._pass(unfinished))
+        exchange.client.end()
+
+    async def _relay_events(self, reply: Reply) -> bytes:
+        exchange, framer = self._exchange, sse.Framer()
+        while chunk := await reply.read():
+            if events := framer.feed(chunk):
+                _check_size(exchange, max(map(len, events)))
+                if exchange.unanswered or exchange.editors or self._may_announce:
+                    events = [await self._pass(event) for event in events]
+                exchange.client.write(b"".join(events))
+                del events, chunk  # An idle stream should not keep its last event.
+                await exchange.client.drain()
+                self._last_write = self._loop.time()
+            _check_size(exchange, framer.held)
+            exchange.hold(framer.held)
+        return framer.take_unfinished()
+
+    async def _pass(self, raw: bytes) -> bytes:
+        exchange, event = self._exchange, sse.parse(raw)
+        self._is_resumable |= event.has_id and exchange.summary.kind == "mcp"
+        if self._may_announce and event.name == b"endpoint":
+            return await self._sessions.announce(exchange, raw, event.data)
+        edited = await _edit(exchange, event.data) if exchange.editors else None
+        _note_answers(exchange, event.data)
+        return sse.with_data(raw, edited) if edited else raw
+
+    def _keep_client_awake(self) -> None:
+        interval, now = self._exchange.snapshot.config.sse_keep_alive, self._loop.time()
+        if now - self._last_write >= interval * 0.9:  # A timer may fire a moment early.
+            self._exchange.client.write(sse.KEEP_ALIVE)
+            self._last_write = now
+        self._keep_alive = self._loop.call_later(self._last_write + interval - now, self._keep_client_awake)
+
+
+def _check_size(exchange: Exchange, size: int) -> None:
+    limit = exchange.snapshot.config.max_body_bytes
+    if size > limit:
+        message = f"The {exchange.target.title} sent a message above the gateway's maxBodyBytes of {limit}."
+        raise BadGateway("reply_too_large", message)
+
+
+async def _edit(exchange: Exchange, text: bytes) -> bytes | None:
+    """`text` as the editors want it, or None if they leave it be."""
+    document = jsonrpc.load(text)
+    members = document if isinstance(document, list) else [document]
+    is_changed = False
+    for index in range(len(members)):
+        for edit in exchange.editors:
+            if isinstance(members[index], dict) and (edited := await edit(members[index])) is not None:
+                members[index], is_changed = edited, True
+    return jsonrpc.dump(members if members is document else members[0]) if is_changed else None
+
+
+def _note_answers(exchange: Exchange, text: bytes) -> None:
+    unanswered, summary = exchange.unanswered, exchange.summary
+    if not unanswered or not text:
+        return
+    is_batch = summary.method == "batch"
+    for response in jsonrpc.responses(jsonrpc.load(text) if is_batch else jsonrpc.glance(text)):
+        if not is_batch:  # Clients take any response as theirs, even one with a null id.
+            unanswered.clear()
+        elif response.get("id") in unanswered:
+            unanswered.remove(response.get("id"))
+        if summary.outcome in ("", "ok"):
+            summary.outcome = mcp.outcome_of(response)

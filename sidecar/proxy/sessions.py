@@ -1,0 +1,104 @@
+"""MCP sessions belong to their user, on Streamable HTTP and on the older HTTP+SSE transport."""
+
+import asyncio
+import itertools
+from collections.abc import Sequence
+
+from sidecar.access.seals import seal, unseal
+from sidecar.protocol import mcp, sse
+from sidecar.protocol.headers import Headers
+from sidecar.protocol.refusal import BadGateway, Refusal
+from sidecar.proxy.exchange import Exchange
+from sidecar.state.mailbox import POLL_SECONDS, Mailbox
+from sidecar.state.store import Store
+
+_ENDPOINT = "~sse/"
+
+
+class Sessions:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._mailbox = Mailbox(store)
+        self._streams: dict[str, Exchange] = {}
+        self._stream_numbers = itertools.count()
+        self._has_streams = asyncio.Event()
+
+    def open(self, exchange: Exchange) -> None:
+        """Put the target's own session id, or its own endpoint, in place of the sealed one."""
+        if sealed := exchange.headers.get(mcp.SESSION_HEADER):
+            exchange.for_target[mcp.SESSION_HEADER] = self._unseal(exchange, sealed, "session")
+        elif sealed is not None:  # Else a second header of the name would pass unchecked.
+            exchange.for_target[mcp.SESSION_HEADER] = ""
+        if exchange.rest.startswith(_ENDPOINT):
+            opened = self._unseal(exchange, exchange.rest.removeprefix(_ENDPOINT), "endpoint")
+            if exchange.method != "POST":
+                message = "An HTTP+SSE endpoint takes only POST."
+                raise Refusal(405, "method_not_allowed", message, headers={"Allow": "POST"})
+            exchange.sse_stream, path, query = opened.split("\n")
+            exchange.reference = exchange.target.url.with_query(path, query)
+            exchange.rest = ""
+
+    def seal_reply(self, exchange: Exchange, headers: Headers) -> None:
+        if session := headers.get(mcp.SESSION_HEADER):
+            headers[mcp.SESSION_HEADER] = self._seal(exchange, session, "session")
+
+    async def announce(self, exchange: Exchange, raw_event: bytes, link: bytes) -> bytes:
+        """The `endpoint` event, leading to the gateway. Whatever host it named, only its path is used."""
+        url = exchange.target.url
+        endpoint = url.resolve(link.decode(errors="replace").strip(), exchange.reference)
+        if endpoint is None or not endpoint.path.startswith("/") or " " in endpoint.path + endpoint.query:
+            raise BadGateway(
+                "bad_reply", f"The {exchange.target.title} announced an endpoint that is no URL."
+            )
+        if not exchange.sse_stream:
+            exchange.sse_stream = f"{self._mailbox.address}:{next(self._stream_numbers)}"
+            self._streams[exchange.sse_stream] = exchange
+            if not self._has_streams.is_set():
+                await self._collect()  # Opens the mailbox before the client can need it.
+                self._has_streams.set()
+        value = f"{exchange.sse_stream}\n{endpoint.path}\n{url.callers_query(endpoint.query)}"
+        sealed = self._seal(exchange, value, "endpoint")
+        path = f"{exchange.snapshot.public_path}{exchange.target.route}/{_ENDPOINT}{sealed}"
+        return sse.with_data(raw_event, path.encode())
+
+    def forget(self, exchange: Exchange) -> None:
+        if self._streams.get(exchange.sse_stream) is exchange:
+            del self._streams[exchange.sse_stream]
+
+    async def deliver(self, stream: str, message: bytes) -> bool:
+        """Send a message down an HTTP+SSE client's stream, on whichever replica holds it."""
+        address = stream.partition(":")[0]
+        if address == self._mailbox.address:
+            return self._write(stream, message)
+        return await self._mailbox.send(address, (stream, message.decode()))
+
+    async def keep_delivering(self) -> None:
+        while True:
+            if not self._streams:
+                self._has_streams.clear()
+            await self._has_streams.wait()
+            await asyncio.sleep(POLL_SECONDS)
+            await self._collect()
+
+    async def _collect(self) -> None:
+        for stream, message in await self._mailbox.collect():
+            self._write(stream, message.encode())
+
+    def _write(self, stream: str, message: bytes) -> bool:
+        holder = self._streams.get(stream)
+        if holder:
+            holder.client.write(b"event: message\n" + sse.encode(message))
+        return holder is not None
+
+    def _seal(self, exchange: Exchange, value: str, purpose: str) -> str:
+        return seal(self._secrets(exchange), value, purpose, exchange.caller.id, exchange.target.key)
+
+    def _unseal(self, exchange: Exchange, sealed: str, purpose: str) -> str:
+        value = unseal(self._secrets(exchange), sealed, purpose, exchange.caller.id, exchange.target.key)
+        if value is None:
+            message = f"This user has no such session with {exchange.target.title}. Start a new one."
+            raise Refusal(404, "unknown_session", message)
+        return value
+
+    def _secrets(self, exchange: Exchange) -> Sequence[bytes]:
+        return exchange.snapshot.session_secrets or self._store.secrets

@@ -1,0 +1,31 @@
+"""A configuration compiled for serving. A request keeps the one it began with; a reload swaps it."""
+
+from urllib.parse import urlsplit
+
+from sidecar.access.directory import Directory
+from sidecar.access.origins import Origins
+from sidecar.access.tokens import Verifier
+from sidecar.config import Config
+from sidecar.proxy.target import Target
+from sidecar.upstream.pool import Pools
+
+
+class Snapshot:
+    def __init__(self, config: Config, pools: Pools, previous: "Snapshot | None" = None) -> None:
+        self.config: Config = config
+        self.origins = Origins(config)
+        self.public_path = urlsplit(config.public_url or "").path
+        self.session_secrets = (
+            [config.session_secret.get_secret_value().encode()] if config.session_secret else []
+        )
+
+        verifier = Verifier(config.jwt) if config.jwt else None
+        if previous and previous.config.jwt == config.jwt:
+            verifier = previous.directory.verifier  # With the keys that it has fetched.
+        self.directory: Directory = Directory(config, verifier)
+
+        self.targets = {
+            kind: {name: Target(kind, name, own, config, pools) for name, own in sorted(configured.items())}
+            for kind, configured in (("mcp", config.mcp_servers), ("agent", config.agents))
+        }
+        self.all_targets = [target for named in self.targets.values() for target in named.values()]

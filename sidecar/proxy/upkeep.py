@@ -1,0 +1,45 @@
+"""Protocol upkeep is free, so that a caller at its limit can still connect, cancel and leave."""
+
+from sidecar.config import Limits
+from sidecar.protocol import a2a, mcp, sse
+from sidecar.proxy.exchange import Exchange
+
+# For each user on each replica: generous, but no way round the limits. They need no Redis.
+REQUESTS_PER_MINUTE = 6000
+LISTENING_STREAMS = 5000
+
+
+def bounds() -> tuple[Limits, Limits]:
+    return (
+        Limits.model_construct(requests_per_minute=REQUESTS_PER_MINUTE),
+        Limits.model_construct(max_concurrent=LISTENING_STREAMS),
+    )
+
+
+def free_requests(exchange: Exchange) -> int:
+    """How many of the requests in this one are upkeep."""
+    if exchange.summary.kind == "agent":
+        is_get = exchange.method == "GET" and not exchange.body
+        return is_get and a2a.plain_path(exchange.rest) in exchange.target.card_paths
+    if exchange.rest:
+        return 0
+    if exchange.body:
+        messages = exchange.rpc.messages if exchange.rpc and exchange.method == "POST" else ()
+        return sum(map(mcp.is_upkeep, messages))
+    accepts_events = sse.is_stream(",".join(exchange.headers.getall("Accept", ())))
+    return exchange.method == "DELETE" or (exchange.method == "GET" and accepts_events)
+
+
+def asks_to_listen(exchange: Exchange) -> bool:
+    if exchange.summary.kind != "mcp":
+        return False
+    return exchange.summary.method == mcp.LISTEN if exchange.body else exchange.method == "GET"
+
+
+def winds_down(exchange: Exchange) -> bool:
+    """A cancel or the end of a session, which pass even an open breaker."""
+    if exchange.summary.kind == "agent":
+        is_rest_cancel = exchange.method == "POST" and not exchange.rpc and exchange.rest.endswith(":cancel")
+        return is_rest_cancel or exchange.summary.method in ("CancelTask", "tasks/cancel")
+    ends_session = exchange.method == "DELETE" and not exchange.body and not exchange.rest
+    return ends_session or exchange.summary.method == mcp.CANCELLED

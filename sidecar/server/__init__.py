@@ -1,0 +1,1 @@
+"""Listening, routing, and the life of a replica."""

@@ -1,0 +1,71 @@
+"""The admin API. It reads the fleet's state, so every replica gives the same answer."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from pydantic.alias_generators import to_camel
+
+from sidecar.protocol.jsonrpc import Json
+from sidecar.proxy.snapshot import Snapshot
+from sidecar.proxy.target import Target
+from sidecar.state.board import Board
+from sidecar.state.limits import LIMIT_FIELDS, MEASURES, TOTAL, Scope
+from sidecar.state.store import Store
+
+_KEYS = tuple(map(to_camel, LIMIT_FIELDS))
+
+
+class Admin:
+    def __init__(self, store: Store, board: Board) -> None:
+        self._store = store
+        self._board = board
+        self.pages = {"/admin/api/targets": self._targets, "/admin/api/usage": self._usage}
+
+    async def _targets(self, snapshot: Snapshot) -> Json:
+        usage = await self._store.usage([target.scope for target in snapshot.all_targets])
+        page: Json = {"mcpServers": [], "agents": []}
+        for target, counts in zip(snapshot.all_targets, usage, strict=True):
+            groups = snapshot.directory.groups.values()
+            access = sorted(group.name for group in groups if group.may_reach(target.kind, target.name))
+            entry = {
+                "name": target.name,
+                "url": target.url.shown,
+                "access": None if len(access) == len(groups) else access,
+                "counters": _counters(counts, "minute", "hour", "day", "month"),
+                **self._condition(target, snapshot),
+            }
+            page["mcpServers" if target.kind == "mcp" else "agents"].append(entry)
+        return page
+
+    def _condition(self, target: Target, snapshot: Snapshot) -> Json:
+        record = self._board.record(target.key)
+        health = {
+            "state": record.health(snapshot.config.target_health.failure_threshold),
+            "consecutiveFailures": record.failures.length,
+            "lastCheck": _timestamp(record.checked_at),
+            "lastError": record.last_error,
+            "latencyMs": round(record.latency * 1000),
+            "source": record.source,
+        }
+        return {"health": health, "breaker": {"state": self._board.breaker_state(target.key)}}
+
+    async def _usage(self, snapshot: Snapshot) -> Json:
+        directory = snapshot.directory
+        users = sorted((caller.scope for caller in directory.callers.values()), key=lambda scope: scope.name)
+        groups = [group.scope for _, group in sorted(directory.groups.items())]
+        scopes = [*users, *groups, TOTAL]
+        entries = list(map(_usage_entry, scopes, await self._store.usage(scopes)))
+        return {"users": entries[: len(users)], "groups": entries[len(users) : -1], "total": entries[-1]}
+
+
+def _usage_entry(scope: Scope, counts: Sequence[int]) -> Json:
+    limits = {_KEYS[measure]: limit for measure, limit in scope.bounds}
+    return {"id": scope.name, **_counters(counts, "minute", "day"), "limits": limits}
+
+
+def _counters(counts: Sequence[int], *windows: str) -> Json:
+    return {_KEYS[measure]: counts[measure] for measure in map(MEASURES.index, windows)}
+
+
+def _timestamp(moment: float) -> str | None:
+    return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ") if moment else None

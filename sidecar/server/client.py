@@ -1,0 +1,130 @@
+"""The caller's end of one request. Replies go straight to the transport, so no header is added to them."""
+
+import asyncio
+from http import HTTPStatus
+
+from aiohttp import HttpVersion11, web
+
+from sidecar.protocol.headers import Headers, encode_head
+from sidecar.protocol.refusal import Refusal
+
+_STATUS_LINES = {status.value: f"HTTP/1.1 {status.value} {status.phrase}" for status in HTTPStatus}
+_NO_BODY = (204, 304)
+
+
+class _AlreadySent(web.StreamResponse):
+    """Tells aiohttp only whether to keep the connection."""
+
+    def __init__(self, keep_alive: bool) -> None:
+        super().__init__()
+        self._keeps = keep_alive
+
+    @property
+    def keep_alive(self) -> bool:
+        return self._keeps
+
+    async def prepare(self, request: web.BaseRequest) -> None:
+        pass
+
+    async def write_eof(self, data: bytes = b"") -> None:
+        pass
+
+
+_KEEP_OPEN, _CLOSE = _AlreadySent(keep_alive=True), _AlreadySent(keep_alive=False)
+
+
+class HttpClient:
+    __slots__ = (
+        "_body_deadline",
+        "_body_seconds",
+        "_is_chunked",
+        "_keeps_alive",
+        "_request",
+        "_stopping",
+        "has_ended",
+        "sent",
+    )
+
+    def __init__(self, request: web.BaseRequest, body_seconds: float, stopping: asyncio.Event) -> None:
+        self.sent = 0
+        self.has_ended = False
+        self._request = request
+        self._body_seconds = body_seconds
+        self._body_deadline = 0.0
+        self._stopping = stopping
+        self._is_chunked = False
+        self._keeps_alive = False
+
+    @property
+    def response(self) -> web.StreamResponse:
+        return _KEEP_OPEN if self._keeps_alive and self.has_ended else _CLOSE
+
+    async def read(self) -> bytes:
+        content = self._request.content
+        try:
+            if content.is_eof():
+                return content.read_nowait()
+            if not self._body_deadline:
+                self._body_deadline = asyncio.get_running_loop().time() + self._body_seconds
+                if self._request.headers.get("Expect", "").lower() == "100-continue":
+                    self._send(b"HTTP/1.1 100 Continue\r\n\r\n")
+            async with asyncio.timeout_at(self._body_deadline):
+                return await content.readany()
+        except TimeoutError:
+            message = f"The request's body did not all arrive within {self._body_seconds:g} s."
+            raise Refusal(408, "too_slow", message) from None
+        except ConnectionError:
+            raise asyncio.CancelledError from None
+        except Exception:  # aiohttp's parsers raise several kinds.
+            raise Refusal(400, "malformed", "The request's body is not framed as its headers say.") from None
+
+    def reply(self, status: int, headers: Headers, body: bytes) -> None:
+        if self._request.method == "HEAD" or status in _NO_BODY:
+            body = b""
+        else:
+            headers["Content-Length"] = str(len(body))
+        self._send(self._head(status, headers) + body)
+        self.sent += len(body)
+        self.has_ended = True
+
+    def begin(self, status: int, headers: Headers) -> None:
+        has_body = self._request.method != "HEAD" and status not in _NO_BODY
+        if has_body and "Content-Length" not in headers and self._request.version >= HttpVersion11:
+            self._is_chunked = True
+            headers["Transfer-Encoding"] = "chunked"
+        self._send(self._head(status, headers))
+
+    def write(self, chunk: bytes) -> None:
+        if chunk:
+            self._send(b"%x\r\n%b\r\n" % (len(chunk), chunk) if self._is_chunked else chunk)
+            self.sent += len(chunk)
+
+    async def drain(self) -> None:
+        try:
+            if self._request.protocol.writing_paused:
+                await self._request.writer.drain()
+        except ConnectionError:
+            raise asyncio.CancelledError from None
+
+    def end(self) -> None:
+        if self._is_chunked and not self.has_ended:
+            self._send(b"0\r\n\r\n")
+        self.has_ended = True
+
+    def abort(self) -> None:
+        # What was written still goes out. The missing end of the body is what tells the client.
+        if transport := self._request.transport:
+            transport.close()
+
+    def _head(self, status: int, headers: Headers) -> bytes:
+        request = self._request
+        is_reusable = request.keep_alive and request.version >= HttpVersion11 and request.content.is_eof()
+        self._keeps_alive = is_reusable and not self._stopping.is_set()
+        if not self._keeps_alive:
+            headers["Connection"] = "close"
+        return encode_head(_STATUS_LINES.get(status) or f"HTTP/1.1 {status} ", headers)
+
+    def _send(self, data: bytes) -> None:
+        transport = self._request.protocol.transport
+        if transport is not None and not transport.is_closing():
+            transport.write(data)

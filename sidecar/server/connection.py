@@ -1,0 +1,100 @@
+"""A client's connection, and how long the gateway waits on it."""
+
+import asyncio
+import fcntl
+import logging
+import struct
+import termios
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from aiohttp import web
+
+from sidecar.protocol import jsonrpc
+from sidecar.protocol.headers import Headers, encode_head
+from sidecar.protocol.refusal import Refusal
+
+_IDLE_SECONDS = 620  # Longer than load balancers keep theirs, so that they are the ones to close.
+_MOST_HEADER_BYTES = 32 * 1024  # A JWT with many groups is long.
+
+# aiohttp's own messages quote the request that it could not parse, keys included.
+_silent = logging.Logger("aiohttp", logging.CRITICAL + 1)
+
+
+@dataclass(frozen=True)
+class Patience:
+    """Seconds that a client has for all its headers, for its body, and to read anything that waits."""
+
+    headers: float = 30.0
+    body: float = 120.0
+    reading: float = 60.0
+
+
+class Connection(web.RequestHandler):
+    """It has no timers of its own, which would cost on every request. `enforce` is called now and then."""
+
+    __slots__ = ("_stalled_since", "_unread", "is_serving", "waiting_since")
+
+    def __init__(self, server: web.Server, loop: asyncio.AbstractEventLoop) -> None:
+        super().__init__(
+            server,
+            loop=loop,
+            keepalive_timeout=_IDLE_SECONDS,
+            logger=_silent,
+            access_log=None,  # type: ignore[arg-type]
+            auto_decompress=False,
+            max_field_size=_MOST_HEADER_BYTES,
+        )
+        self.is_serving = False
+        self.waiting_since: float | None = loop.time()  # For the rest of a request's headers.
+        self._stalled_since: float | None = None
+        self._unread = 0
+
+    def data_received(self, data: bytes) -> None:
+        if self.waiting_since is None and not self.is_serving and data:
+            self.waiting_since = self._loop.time()
+        super().data_received(data)
+
+    def resume_writing(self) -> None:
+        self._stalled_since = None
+        super().resume_writing()
+
+    def handle_error(
+        self, request: web.BaseRequest, status: int = 500, *_: Any, **__: Any
+    ) -> web.StreamResponse:
+        refusal = Refusal(status, "malformed", "The request is not valid HTTP, or its headers are too large.")
+        response = web.json_response(refusal.envelope(), status=status)
+        response.force_close()
+        return response
+
+    def enforce(self, patience: Patience, transport: asyncio.Transport, now: float) -> None:
+        if self.waiting_since is not None and now - self.waiting_since > patience.headers:
+            self.waiting_since = None
+            if not transport.is_closing():
+                transport.write(_headers_too_slow(patience.headers))
+            self.force_close()
+        if not transport.get_write_buffer_size():
+            self._stalled_since = None
+            return
+        unread = transport.get_write_buffer_size() + _unacknowledged_bytes(transport)
+        if self._stalled_since is None or unread < self._unread:
+            self._stalled_since = now
+        elif now - self._stalled_since > patience.reading:
+            transport.abort()
+        self._unread = unread
+
+
+def _unacknowledged_bytes(transport: asyncio.Transport) -> int:
+    """The kernel takes more only once much has drained, so its queue shows a slow reader's progress."""
+    with suppress(OSError, ValueError, AttributeError):
+        queued = fcntl.ioctl(transport.get_extra_info("socket").fileno(), termios.TIOCOUTQ, bytes(4))
+        return int(struct.unpack("i", queued)[0])
+    return 0
+
+
+def _headers_too_slow(seconds: float) -> bytes:
+    refusal = Refusal(408, "too_slow", f"The request's headers did not all arrive within {seconds:g} s.")
+    body = jsonrpc.dump(refusal.envelope())
+    fields = {"Content-Type": "application/json", "Content-Length": str(len(body)), "Connection": "close"}
+    return encode_head("HTTP/1.1 408 Request Timeout", Headers(fields)) + body

@@ -1,0 +1,172 @@
+"""One running gateway: its parts put together, started, reloaded and drained."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from pydantic.alias_generators import to_camel
+
+from sidecar.access.directory import presented_key
+from sidecar.config import Config
+from sidecar.protocol.refusal import Refusal
+from sidecar.proxy.exchange import Exchange
+from sidecar.proxy.line import Line
+from sidecar.proxy.probes import Probes
+from sidecar.proxy.snapshot import Snapshot
+from sidecar.server.admin import Admin
+from sidecar.server.connection import Patience
+from sidecar.server.listener import Listener
+from sidecar.server.routes import Routes
+from sidecar.server.scrape import Scrape
+from sidecar.state.board import Board
+from sidecar.state.memory import MemoryStore
+from sidecar.state.redis_store import RedisStore
+from sidecar.state.store import Clock, Store
+from sidecar.telemetry.access_log import AccessLog
+from sidecar.telemetry.metrics import Metrics
+from sidecar.telemetry.tracing import Tracing
+from sidecar.upstream.pool import Pools
+
+log = logging.getLogger(__name__)
+
+_DRAIN_POLL_SECONDS = 0.02
+_LAST_WRITES_SECONDS = 0.5
+
+
+class Replica:
+    """Made inside a running event loop."""
+
+    def __init__(
+        self,
+        config: Config,
+        *,
+        patience: Patience | None = None,
+        clock: Clock | None = None,
+        access_log: AccessLog | None = None,
+        tracing: Tracing | None = None,
+    ) -> None:
+        self.address = config.listen
+        self.metrics_address = config.metrics.listen
+        self.metrics = Metrics()
+        self._pools = Pools()
+        self._stopping = asyncio.Event()
+        self._chores: list[asyncio.Task[None]] = []
+        self._store: Store = MemoryStore(clock)
+        if config.redis:
+            self._store = RedisStore(config.redis, clock, record_duration=self.metrics.store_duration.observe)
+        self._board = Board(self._store, config.target_breaker, self._count_opening)
+        self._line = Line(self._store, self._board, self.metrics, access_log, tracing)
+        self._adopt(Snapshot(config, self._pools))
+
+        scrape = Scrape(self.metrics, self._line, self._board, self._store)
+        routes = Routes(
+            lambda: self.snapshot, self._line, Admin(self._store, self._board), scrape, self._stopping
+        )
+        self._listener = Listener(routes.serve, patience or Patience(), self._stopping)
+        self._metrics_listener = Listener(routes.serve_metrics_port, patience or Patience(), self._stopping)
+
+    @property
+    def port(self) -> int:
+        return self.address.port
+
+    async def start(self) -> None:
+        """Raises OSError if an address cannot be used, and then holds nothing."""
+        try:
+            await self._store.start()
+            await self._board.sync()
+            if self.metrics_address:
+                self.metrics_address = await self._metrics_listener.open(self.metrics_address)
+            self.address = await self._listener.open(self.address)
+        except BaseException:
+            await self.close()
+            raise
+        chores = (
+            self._board.keep_in_step,
+            self._line.sessions.keep_delivering,
+            self._listener.keep_enforcing_patience,
+            self._metrics_listener.keep_enforcing_patience,
+            Probes(self._line, self._board, self._store, lambda: self.snapshot).keep_probing,
+        )
+        self._chores = [asyncio.create_task(_keep_alive(chore)) for chore in chores]
+
+    def reload(self, config: Config) -> list[str]:
+        """Serve new requests by `config`. Returns the keys whose change needs a restart instead."""
+        running = self.snapshot.config
+        fixed = {name: getattr(running, name) for name in ("listen", "redis")}
+        ignored = [to_camel(name) for name, value in fixed.items() if getattr(config, name) != value]
+        if config.metrics.listen != running.metrics.listen:
+            ignored.append("metrics.listen")
+        fixed["metrics"] = config.metrics.model_copy(update={"listen": running.metrics.listen})
+        self._adopt(Snapshot(config.model_copy(update=fixed), self._pools, self.snapshot))
+        revoked = Refusal(401, "unauthenticated", "This user's access to the gateway was withdrawn.")
+        for exchange in self._line.active:
+            if exchange.is_streaming and not self._is_still_welcome(exchange):
+                exchange.interrupt(revoked)
+        return ignored
+
+    def fail_readiness(self) -> None:
+        self._stopping.set()
+
+    async def close(self, grace: float = 0.0) -> None:
+        """Stop listening, give calls in flight `grace` seconds, then end them as broken replies."""
+        self._stopping.set()
+        self._listener.stop_accepting()
+        await self._end_requests(grace, lambda exchange: exchange.summary.is_listening)
+        await self._end_requests(_LAST_WRITES_SECONDS, lambda exchange: True)
+        await self._listener.close()
+        await self._metrics_listener.close()
+        for chore in self._chores:
+            chore.cancel()
+        await asyncio.gather(*self._chores, return_exceptions=True)
+        if self.snapshot.directory.verifier:
+            self.snapshot.directory.verifier.close()
+        self._pools.close()
+        await self._board.sync()
+        await self._store.close()
+
+    async def _end_requests(self, seconds: float, is_to_end: Callable[[Exchange], bool]) -> None:
+        """Until the listener is quiet or the time is up."""
+        stopping = Refusal(503, "shutting_down", "The gateway is shutting down. Try again.", retry_after=1)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while self._line.active or (seconds > _LAST_WRITES_SECONDS and self._listener.is_busy):
+                    for exchange in filter(is_to_end, self._line.active):
+                        exchange.interrupt(stopping)
+                    await asyncio.sleep(_DRAIN_POLL_SECONDS)
+
+    def _adopt(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self._board.breaker = snapshot.config.target_breaker
+        for target in snapshot.all_targets:
+            self.metrics.expect_target(target.kind, target.name)
+
+    def _is_still_welcome(self, exchange: Exchange) -> bool:
+        """A call may finish unless its user is gone. A listening stream never would, so it is asked more."""
+        directory, caller, target = self.snapshot.directory, exchange.caller, exchange.target
+        if not directory.still_knows(caller):
+            return False
+        if not exchange.summary.is_listening:
+            return True
+        holder = caller if caller.scope.kind == "jwt" else directory.by_key(presented_key(exchange.headers))
+        if holder is None or holder.id != caller.id or target.name not in self.snapshot.targets[target.kind]:
+            return False
+        groups = [directory.groups[group.name] for group in holder.groups if group.name in directory.groups]
+        rules_now = [group.config.tools for group in groups if group.may_reach(target.kind, target.name)]
+        rules_then = [
+            group.config.tools for group in caller.groups if group.may_reach(target.kind, target.name)
+        ]
+        return rules_now == rules_then
+
+    def _count_opening(self, target_key: str) -> None:
+        self.metrics.breaker_opened(*target_key.split(":", 1)).inc()
+
+
+async def _keep_alive(chore: Callable[[], Awaitable[None]]) -> None:
+    """A bug in a background loop must be loud, and must not end the loop for good."""
+    while True:
+        try:
+            await chore()
+        except Exception:
+            log.exception("%s failed, and starts again in a second", chore.__name__)
+            await asyncio.sleep(1)

@@ -1,0 +1,100 @@
+"""Serving /metrics: this replica's counters, and the gauges that are read at the moment of a scrape."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from ipaddress import ip_address
+
+from prometheus_client import Metric, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+
+from sidecar.protocol.headers import Headers
+from sidecar.proxy.exchange import Exchange
+from sidecar.proxy.line import Line
+from sidecar.proxy.snapshot import Snapshot
+from sidecar.state.board import Board
+from sidecar.state.limits import MEASURES
+from sidecar.state.store import Store
+from sidecar.telemetry.metrics import Metrics
+
+_CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_BREAKER_STATES = ("closed", "half_open", "open")
+_COUNTED_WINDOWS = ("minute", "hour", "day", "month")
+
+
+def is_trusted_scraper(exchange: Exchange, peer: str | None) -> bool:
+    # Behind a proxy every request comes from the proxy's address, which then proves nothing.
+    if not peer or "Forwarded" in exchange.headers or "X-Forwarded-For" in exchange.headers:
+        return False
+    address = ip_address(peer)
+    address = getattr(address, "ipv4_mapped", None) or address
+    return any(address in network for network in exchange.snapshot.config.metrics.allowed_cidrs)
+
+
+class Scrape:
+    def __init__(self, metrics: Metrics, line: Line, board: Board, store: Store) -> None:
+        self._metrics = metrics
+        self._line = line
+        self._board = board
+        self._store = store
+
+    async def serve(self, exchange: Exchange) -> None:
+        snapshot = exchange.snapshot
+        families = [*await self._usage(snapshot), *self._condition(snapshot), *self._load(snapshot)]
+        families += self._metrics.registry.collect()
+        exchange.reply(200, Headers({"Content-Type": _CONTENT_TYPE}), generate_latest(_Collected(families)))
+
+    async def _usage(self, snapshot: Snapshot) -> list[Metric]:
+        requests = _gauge(
+            "target_window_requests", "Requests in the window, fleet-wide.", "kind", "target", "window"
+        )
+        used = _gauge(
+            "limit_used_ratio", "The share of a limit in use, fleet-wide.", "scope", "name", "window"
+        )
+        scopes = [target.scope for target in snapshot.all_targets]
+        scopes += [scope for target in snapshot.all_targets for _, scope in target.tool_scopes]
+        scopes += [group.scope for group in snapshot.directory.groups.values() if group.scope.bounds]
+        for scope, counts in zip(scopes, await self._store.usage(scopes), strict=True):
+            for window in _COUNTED_WINDOWS if scope.kind in snapshot.targets else ():
+                requests.add_metric([scope.kind, scope.name, window], counts[MEASURES.index(window)])
+            for measure, limit in scope.bounds:
+                used.add_metric([scope.kind, scope.name, MEASURES[measure]], counts[measure] / limit)
+        store_up = _gauge("store_up", "Whether this replica is sharing state through its store.")
+        store_up.add_metric([], self._store.up)
+        return [requests, used, store_up]
+
+    def _condition(self, snapshot: Snapshot) -> list[Metric]:
+        healthy = _gauge("target_healthy", "1 healthy, 0 unhealthy, fleet-wide.", "kind", "target")
+        breaker = _gauge("breaker_state", "0 closed, 1 half open, 2 open, fleet-wide.", "kind", "target")
+        for target in snapshot.all_targets:
+            labels = [target.kind, target.name]
+            health = self._board.record(target.key).health(snapshot.config.target_health.failure_threshold)
+            if health != "unknown":
+                healthy.add_metric(labels, health == "healthy")
+            breaker.add_metric(labels, _BREAKER_STATES.index(self._board.breaker_state(target.key)))
+        return [healthy, breaker]
+
+    def _load(self, snapshot: Snapshot) -> list[Metric]:
+        in_flight = _gauge("in_flight_requests", "Requests that a target is working on.", "kind", "target")
+        streams = _gauge("open_streams", "Event streams being relayed.", "kind", "target")
+        forwarded = [exchange for exchange in self._line.active if exchange.is_forwarded]
+        working = Counter(each.target.key for each in forwarded if not each.summary.is_listening)
+        streaming = Counter(each.target.key for each in forwarded if each.is_streaming)
+        for target in snapshot.all_targets:
+            in_flight.add_metric([target.kind, target.name], working[target.key])
+            streams.add_metric([target.kind, target.name], streaming[target.key])
+        return [in_flight, streams]
+
+
+class _Collected:
+    def __init__(self, families: Iterable[Metric]) -> None:
+        self._families = families
+
+    def collect(self) -> Iterator[Metric]:
+        for family in self._families:
+            # The library's own switch for these extra series is global, and an embedding application's.
+            family.samples = [sample for sample in family.samples if not sample.name.endswith("_created")]
+            yield family
+
+
+def _gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"sidecar_{name}", meaning, labels=labels)

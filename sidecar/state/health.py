@@ -1,0 +1,136 @@
+"""The rules of health and of the breaker: a record, and what each observation does to it.
+
+Replicas report with some delay, so every rule goes by when a thing was seen, not by when it arrives.
+"""
+
+from dataclasses import dataclass, replace
+from enum import Enum
+from typing import NamedTuple
+
+import orjson
+
+from sidecar.config import BreakerConfig
+
+_REMEMBERED_FAILURES = 16
+
+
+class Finding(Enum):
+    FINE = "fine"
+    FAULTY = (
+        "faulty"  # Bad for health, but the target is there: one caller's input must not shut out the rest.
+    )
+    ABSENT = "absent"
+    SLOW = "slow"  # Absent, unless it answered someone else meanwhile.
+
+    @classmethod
+    def of_status(cls, status: int) -> "Finding":
+        if status < 500:
+            return cls.FINE
+        return {502: cls.ABSENT, 503: cls.ABSENT, 504: cls.SLOW}.get(status, cls.FAULTY)
+
+    @property
+    def is_answer(self) -> bool:
+        return self is Finding.FINE or self is Finding.FAULTY
+
+
+class Observation(NamedTuple):
+    finding: Finding
+    at: float
+    waiting_since: float
+    latency: float
+    error: str = ""
+    source: str = "traffic"
+    is_trial: bool = False
+
+
+class Streak(NamedTuple):
+    """Failures in a row. The last few keep their times, so that a success reported late can split them."""
+
+    succeeded_at: float = 0.0
+    recent: tuple[float, ...] = ()
+    earlier: int = 0
+
+    @property
+    def length(self) -> int:
+        return self.earlier + len(self.recent)
+
+    def after_failure(self, at: float) -> "Streak":
+        if at < self.succeeded_at:
+            return self
+        recent = tuple(sorted((*self.recent, at))[-_REMEMBERED_FAILURES:])
+        return Streak(self.succeeded_at, recent, self.length + 1 - len(recent))
+
+    def after_success(self, at: float) -> "Streak":
+        recent = tuple(failure for failure in self.recent if failure > at)
+        return Streak(max(at, self.succeeded_at), recent, self.earlier if recent == self.recent else 0)
+
+
+_NO_FAILURES = Streak()
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    failures: Streak = _NO_FAILURES
+    absences: Streak = _NO_FAILURES
+    checked_at: float = 0.0
+    last_error: str = ""
+    latency: float = 0.0
+    source: str = ""
+    open_until: float = 0.0
+    open_for: float = 0.0
+
+    @property
+    def is_calm(self) -> bool:
+        """Whether another success would change nothing but the time."""
+        return bool(self.failures.succeeded_at) and not self.failures.recent
+
+    def health(self, failure_threshold: int) -> str:
+        if self.failures.length >= failure_threshold:
+            return "unhealthy"
+        return "healthy" if self.failures.succeeded_at else "unknown"
+
+    def breaker(self, now: float) -> str:
+        if not self.open_until:
+            return "closed"
+        return "open" if now < self.open_until else "half_open"
+
+    def after(self, seen: Observation, breaker: BreakerConfig) -> "Record":
+        is_fine = seen.finding is Finding.FINE
+        failures = self.failures.after_success(seen.at) if is_fine else self.failures.after_failure(seen.at)
+        record = replace(self, failures=failures)
+        if seen.at >= self.checked_at:
+            record = replace(
+                record, checked_at=seen.at, last_error=seen.error, latency=seen.latency, source=seen.source
+            )
+        return record._breaker_after(seen, breaker)
+
+    def _breaker_after(self, seen: Observation, breaker: BreakerConfig) -> "Record":
+        if seen.finding.is_answer:
+            absences = self.absences.after_success(seen.at)
+            if absences.length >= breaker.failure_threshold:
+                return replace(self, absences=absences)
+            return replace(self, absences=absences, open_until=0.0, open_for=0.0)
+        if seen.finding is Finding.SLOW and self.absences.succeeded_at > seen.waiting_since:
+            return self
+
+        absences = self.absences.after_failure(seen.at)
+        if self.open_until and seen.is_trial:
+            open_for = min(2 * self.open_for, breaker.max_open_duration)
+        elif not self.open_until and breaker.enabled and absences.length >= breaker.failure_threshold:
+            open_for = breaker.open_duration
+        else:
+            return replace(self, absences=absences)
+        return replace(self, absences=absences, open_until=seen.at + open_for, open_for=open_for)
+
+    def encode(self) -> bytes:
+        return orjson.dumps(self, default=Streak._asdict)
+
+    @classmethod
+    def decode(cls, text: bytes) -> "Record":
+        """Fields that a neighbouring release added are passed over, and those it lacks take defaults."""
+        stored = orjson.loads(text)
+        known = {name: stored[name] for name in cls.__slots__ if name in stored}
+        for name in known.keys() & {"failures", "absences"}:
+            streak = known[name]
+            known[name] = Streak(streak["succeeded_at"], tuple(streak["recent"]), streak["earlier"])
+        return cls(**known)

@@ -1,0 +1,14 @@
+-- Proves that Redis takes writes, and agrees on the epoch and the secrets, writing back any it lost.
+local SECRETS = KEYS[1]
+local new_epoch, known_secrets, new_secret = request[1], request[2], request[3]
+
+local epoch = redis.call('GET', EPOCH) or new_epoch
+redis.call('SET', EPOCH, epoch, 'EX', KEEP_SECONDS)
+
+for _, secret in ipairs(known_secrets) do
+  redis.call('SADD', SECRETS, secret)
+end
+if redis.call('SCARD', SECRETS) == 0 then
+  redis.call('SADD', SECRETS, whole(second) .. '-' .. new_secret)
+end
+return reply({epoch, redis.call('SMEMBERS', SECRETS)})

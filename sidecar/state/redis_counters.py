@@ -1,0 +1,146 @@
+"""Counts and slots in Redis, and this replica's copy of them, which carries it through a fault."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+from sidecar.state.ledger import Ledger, Tally
+from sidecar.state.limits import MEASURES, SLOTS, Charge, Scope, Verdict
+from sidecar.state.redis_link import Deadline, Link, Script
+
+_ADMIT = Script("windows", "admit")
+_USAGE = Script("windows", "usage")
+_RENEW = Script("windows", "renew")
+_RESTORE = Script("windows", "restore")
+
+_ROW = len(MEASURES) + 1  # A scope's counts, then when its hash was born.
+_SCOPES_PER_CALL = 200  # Keeps any one script short.
+_MOST_RELEASES = 10_000  # A release that is dropped in a long outage has expired by its end.
+
+_T = TypeVar("_T")
+
+
+class Counters:
+    """Calls that write must not overlap: a release could overtake its admission or a renewal."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._ledger = Ledger()
+        self._admitted_alone: dict[str, Tally] = {}
+        self._releases: deque[Charge] = deque(maxlen=_MOST_RELEASES)
+        self._counts_prefix = link.key("count:")
+        self._slots_prefix = link.key("slots:")
+
+    async def admit(self, charges: Sequence[Charge], deadline: Deadline) -> list[Verdict]:
+        """One round trip for all of `charges`, and for the releases that wait."""
+        keys: list[str] = []
+        numbers: dict[Scope, int] = {}
+        scopes: list[tuple[int, tuple[int, ...]]] = []
+        encoded = []
+        for charge in charges:
+            row: list[object] = [charge.lease]
+            for scope, cost in charge.costs:
+                if scope not in numbers:
+                    keys.append(self._counts_prefix + scope.key)
+                    scopes.append((len(keys), scope.limits))
+                    numbers[scope] = len(scopes)
+                    if scope.limits[SLOTS]:
+                        keys.append(self._slots_prefix + scope.key)
+                row += (numbers[scope], cost)
+            encoded.append(row)
+
+        released = list(self._releases)
+        self._releases.clear()
+        releases = []
+        for charge in released:
+            for scope in charge.capped:
+                keys.append(self._slots_prefix + scope.key)
+                releases.append((len(keys), charge.lease))
+        try:
+            second, rows = await self._link.run(_ADMIT, keys, (releases, scopes, encoded), deadline)
+        except BaseException:
+            self._releases.extend(released)
+            raise
+        self._remember([scope.key for scope in numbers], rows, second)
+        return [self._ledger.admit(charge, second) for charge in charges]
+
+    def admit_alone(self, charge: Charge) -> Verdict:
+        second = int(self._link.now())
+        verdict = self._ledger.admit(charge, second)
+        if verdict.exhausted is None:
+            for scope, cost in charge.costs:
+                alone = self._admitted_alone.setdefault(scope.key, Tally())
+                alone.turn(second)
+                alone.add(cost)
+        return verdict
+
+    def go_alone(self) -> None:
+        self._ledger.count_own_slots_only()
+
+    def release(self, charge: Charge) -> None:
+        self._ledger.release(charge)
+        self._releases.append(charge)
+
+    async def renew(self) -> None:
+        """Also puts back the leases that Redis lost, or never heard of."""
+        leases: dict[str, list[str]] = {}
+        for charge in self._ledger.leases.values():
+            for scope in charge.capped:
+                leases.setdefault(self._slots_prefix + scope.key, []).append(charge.lease)
+        for keys in _in_batches(list(leases)):
+            async with self._link.deadline() as deadline:
+                await self._link.run(_RENEW, keys, [leases[key] for key in keys], deadline)
+
+    async def usage(self, scopes: Sequence[Scope]) -> list[Sequence[int]]:
+        counts: list[Sequence[int]] = []
+        for batch in _in_batches(scopes):
+            keys = [prefix + s.key for s in batch for prefix in (self._counts_prefix, self._slots_prefix)]
+            async with self._link.deadline() as deadline:
+                second, rows = await self._link.run(_USAGE, keys, (), deadline)
+            self._remember([scope.key for scope in batch], rows, second)
+            counts += (rows[at : at + len(MEASURES)] for at in range(0, len(rows), _ROW))
+        return counts
+
+    def last_known(self, scopes: Sequence[Scope]) -> list[Sequence[int]]:
+        second = int(self._link.now())
+        return [tuple(self._ledger.tally(scope.key, second).counts) for scope in scopes]
+
+    async def restore_all(self) -> None:
+        await self._restore([key for key, tally in self._ledger.tallies.items() if any(tally.counts)])
+
+    async def share_admitted_alone(self) -> None:
+        await self._restore(list(self._admitted_alone))
+
+    async def _restore(self, scope_keys: list[str]) -> None:
+        for batch in _in_batches(scope_keys):
+            second = int(self._link.now())
+            owed = {key: self._admitted_alone.pop(key, Tally()) for key in batch}
+            request = []
+            for key, alone in owed.items():
+                known = self._ledger.tally(key, second)
+                alone.turn(known.at)
+                seen = [total - own for total, own in zip(known.counts, alone.counts, strict=True)]
+                request.append((known.born, known.at, seen, alone.counts))
+            keys = [self._counts_prefix + key for key in batch]
+            try:
+                async with self._link.deadline() as deadline:
+                    second, rows = await self._link.run(_RESTORE, keys, request, deadline)
+            except BaseException:
+                for key, alone in owed.items():
+                    self._admitted_alone.setdefault(key, Tally()).absorb(alone)
+                raise
+            self._remember(batch, rows, second)
+            self._ledger.count_own_slots_only()
+
+    def _remember(self, scope_keys: Sequence[str], rows: list[int], second: int) -> None:
+        for at, key in zip(range(0, len(rows), _ROW), scope_keys, strict=True):
+            tally = self._ledger.tally(key, second)
+            *tally.counts, tally.born = rows[at : at + _ROW]
+            tally.at = second
+            if key in self._admitted_alone:
+                tally.absorb(self._admitted_alone[key])
+
+
+def _in_batches(items: Sequence[_T]) -> Iterator[Sequence[_T]]:
+    for start in range(0, len(items), _SCOPES_PER_CALL):
+        yield items[start : start + _SCOPES_PER_CALL]

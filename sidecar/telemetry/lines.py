@@ -1,0 +1,75 @@
+"""Writing lines from a thread, so that a reader that stops reading cannot stall traffic."""
+
+import logging
+import os
+import select
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+
+MOST_WAITING_LINES = 20_000
+_GATHER_SECONDS = 0.02
+_LAST_FLUSH_SECONDS = 1.0
+
+
+class LineWriter:
+    def __init__(self, descriptor: int, describe_loss: Callable[[int], bytes]) -> None:
+        self._descriptor = descriptor
+        self._describe_loss = describe_loss
+        self._waiting: deque[bytes] = deque()
+        self._lost = 0
+        self._is_closing = False
+        self._has_work = threading.Event()
+        self._thread = threading.Thread(target=self._write_until_closed, name="sidecar-log", daemon=True)
+        self._thread.start()
+
+    def write(self, line: bytes) -> None:
+        if len(self._waiting) >= MOST_WAITING_LINES:
+            self._lost += 1
+            return
+        self._waiting.append(line)
+        if not self._has_work.is_set():
+            self._has_work.set()
+
+    def close(self) -> None:
+        self._is_closing = True
+        self._has_work.set()
+        self._thread.join(_LAST_FLUSH_SECONDS)
+
+    def _write_until_closed(self) -> None:
+        reported = 0
+        while self._waiting or not self._is_closing:
+            self._has_work.wait()
+            time.sleep(_GATHER_SECONDS)
+            if not self._is_closing:
+                self._has_work.clear()
+            self._write_all(b"".join([self._waiting.popleft() for _ in range(len(self._waiting))]))
+            if (lost := self._lost) > reported:
+                self._write_all(self._describe_loss(lost - reported))
+                reported = lost
+            if self._is_closing:
+                self._has_work.set()
+
+    def _write_all(self, data: bytes) -> None:
+        unwritten = memoryview(data)
+        while unwritten:
+            try:
+                unwritten = unwritten[os.write(self._descriptor, unwritten) :]
+            except BlockingIOError:
+                select.select([], [self._descriptor], [])
+            except OSError:  # Nobody is reading any more.
+                return
+
+
+class LogHandler(logging.Handler):
+    def __init__(self, descriptor: int) -> None:
+        super().__init__()
+        self._lines = LineWriter(descriptor, lambda lost: b"%d log lines were dropped\n" % lost)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._lines.write(f"{self.format(record)}\n".encode(errors="backslashreplace"))
+
+    def close(self) -> None:
+        self._lines.close()
+        super().close()

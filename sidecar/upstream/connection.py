@@ -1,0 +1,211 @@
+"""One HTTP/1.1 connection to a target, and the reply that is coming over it."""
+
+import asyncio
+from collections.abc import Callable
+from typing import cast
+
+import httptools
+
+from sidecar.protocol.headers import Headers
+from sidecar.upstream.interface import UpstreamError, WentSilent
+
+_MOST_HEAD_BYTES = 256 * 1024
+_PAUSE_AT_BYTES = 64 * 1024  # Past this, a slow client slows the target down.
+
+
+class Dropped(UpstreamError):
+    """The connection closed before any byte of a reply."""
+
+
+class HttpReply:
+    __slots__ = (
+        "_buffered",
+        "_chunks",
+        "_connection",
+        "_error",
+        "_loop",
+        "_silence",
+        "_waiter",
+        "headers",
+        "status",
+    )
+
+    def __init__(self, connection: "Connection", silence: float) -> None:
+        self.status = 0
+        self.headers = Headers()
+        self._connection: Connection | None = connection  # None once the reply has ended.
+        self._loop = connection.loop
+        self._silence: float | None = silence
+        self._chunks: list[bytes] = []
+        self._buffered = 0
+        self._error: UpstreamError | None = None
+        self._waiter: asyncio.Future[None] | None = None
+
+    async def wait_for_head(self) -> None:
+        while not self.status:
+            await self._wait_for_news()
+
+    def take_whole(self) -> bytes | None:
+        return None if self._connection or self._error else self._take()
+
+    async def read(self) -> bytes:
+        while not self._chunks and (self._connection or self._error):
+            await self._wait_for_news()
+        return self._take()
+
+    def stop_watchdog(self) -> None:
+        self._silence = None
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.fail(UpstreamError("was hung up on"))
+
+    def receive(self, chunk: bytes) -> None:
+        self._chunks.append(chunk)
+        self._buffered += len(chunk)
+        if self._buffered > _PAUSE_AT_BYTES and self._connection:
+            self._connection.pause()
+
+    def end(self, error: UpstreamError | None = None) -> None:
+        self._connection = None
+        self._error = error
+        self.wake()
+
+    def wake(self) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    def _take(self) -> bytes:
+        data = b"".join(self._chunks)
+        self._chunks.clear()
+        self._buffered = 0
+        if self._connection:
+            self._connection.resume()
+        return data
+
+    async def _wait_for_news(self) -> None:
+        if self._error:
+            raise self._error
+        self._waiter = self._loop.create_future()
+        watchdog = self._loop.call_later(self._silence, self._cut) if self._silence else None
+        try:
+            await self._waiter
+        finally:
+            if watchdog:
+                watchdog.cancel()
+
+    def _cut(self) -> None:
+        if self._connection and self._silence and self._waiter and not self._waiter.done():
+            self._connection.fail(WentSilent(self._silence))
+
+
+class Connection(asyncio.Protocol):
+    def __init__(self, loop: asyncio.AbstractEventLoop, on_idle: Callable[["Connection"], None]) -> None:
+        self.loop = loop
+        self.idle_since = 0.0
+        self._on_idle = on_idle
+        self._parser: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)
+        self._reply: HttpReply | None = None
+        self._expects_body = True
+        self._received = 0
+        self._is_paused = False
+
+    @property
+    def is_open(self) -> bool:
+        return not self._transport.is_closing()
+
+    def send(self, head: bytes, body: bytes, silence: float) -> HttpReply:
+        self._reply = HttpReply(self, silence)
+        self._expects_body = not head.startswith(b"HEAD ")
+        self._received = 0
+        self._transport.writelines((head, body))
+        return self._reply
+
+    def fail(self, error: UpstreamError) -> None:
+        reply, self._reply = self._reply, None
+        if reply:
+            reply.end(error)
+        self.close()
+
+    def close(self) -> None:
+        self._transport.abort()
+
+    def pause(self) -> None:
+        if not self._is_paused:
+            self._is_paused = True
+            self._transport.pause_reading()
+
+    def resume(self) -> None:
+        if self._is_paused:
+            self._is_paused = False
+            self._transport.resume_reading()
+
+    # What the event loop calls.
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        reply = self._reply
+        if reply is None or self._parser is None:
+            return self.close()
+        self._received += len(data)
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            return self.fail(UpstreamError("sent a reply that is not valid HTTP"))
+        if not reply.status and self._received > _MOST_HEAD_BYTES:
+            return self.fail(UpstreamError("sent headers that are too large"))
+        return reply.wake()
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._parser = None  # It refers back to this connection.
+        reply = self._reply
+        if reply is None:
+            return
+        is_framed = "Content-Length" in reply.headers or "Transfer-Encoding" in reply.headers
+        if reply.status and not is_framed and error is None:
+            self._finish(reusable=False)
+        elif self._received:
+            self.fail(UpstreamError("closed the connection in the middle of its reply"))
+        else:
+            self.fail(Dropped("closed the connection without answering"))
+
+    # What the parser calls.
+
+    def on_message_begin(self) -> None:
+        if self._reply is None:  # A reply that nobody asked for must never reach the next caller.
+            self.close()
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if self._reply and not self._reply.status:  # Trailers are dropped.
+            self._reply.headers.add(name.decode(), value.decode("utf-8", "surrogateescape").rstrip(" \t"))
+
+    def on_headers_complete(self) -> None:
+        if self._reply and self._parser:
+            status = self._parser.get_status_code()
+            if status < 200:
+                self._reply.headers.clear()
+                return
+            self._reply.status = status
+            if not self._expects_body:  # The parser would wait for the body that the headers describe.
+                self._finish(reusable=False)
+
+    def on_body(self, chunk: bytes) -> None:
+        if self._reply:
+            self._reply.receive(chunk)
+
+    def on_message_complete(self) -> None:
+        if self._reply and self._reply.status and self._parser:
+            still_sending = self._transport.get_write_buffer_size() > 0
+            self._finish(reusable=self._parser.should_keep_alive() and not still_sending)
+
+    def _finish(self, *, reusable: bool) -> None:
+        reply, self._reply = self._reply, None
+        if reply:
+            reply.end()
+        if reusable:
+            self.resume()
+            self._on_idle(self)
+        else:
+            self.close()

@@ -1,0 +1,94 @@
+"""A target behind a URL."""
+
+from collections.abc import Iterator
+
+from sidecar.protocol import coding
+from sidecar.protocol.address import TargetUrl
+from sidecar.protocol.headers import encode_head
+from sidecar.upstream.connection import Connection, Dropped, HttpReply
+from sidecar.upstream.interface import Reply, Request, UpstreamError
+from sidecar.upstream.pool import Pool
+
+_SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
+_METHODS_WITH_BODY = ("POST", "PUT", "PATCH")
+
+
+class HttpUpstream:
+    def __init__(self, url: TargetUrl, pool: Pool, connect_timeout: float) -> None:
+        self._url = url
+        self._pool = pool
+        self._connect_timeout = connect_timeout
+
+    async def send(self, request: Request) -> Reply:
+        headers = request.headers
+        headers.setdefault("Host", self._url.authority)
+        headers["Accept-Encoding"] = "identity"
+        if request.body or request.method in _METHODS_WITH_BODY:
+            headers["Content-Length"] = str(len(request.body))
+
+        reply = await self._send_once(request)
+        if reply.status in (307, 308):
+            moved = self._url.slash_redirect(reply.headers.get("Location", ""), request.reference)
+            if moved:
+                reply.close()
+                reply = await self._send_once(request._replace(reference=moved))
+        if "Content-Encoding" in reply.headers:
+            declared = coding.declared(reply.headers.getall("Content-Encoding"))
+            if declared in coding.SUPPORTED:
+                return _Decoded(reply, coding.Decoder(declared))
+        return reply
+
+    async def _send_once(self, request: Request) -> HttpReply:
+        if idle := self._pool.take_idle():
+            try:
+                return await _ask(idle, request)
+            except Dropped:
+                # The target may have closed it just before, or after running the request. Nobody can tell.
+                if request.method not in _SAFE_METHODS or request.body:
+                    raise
+        return await _ask(await self._pool.dial(self._connect_timeout), request)
+
+
+async def _ask(connection: Connection, request: Request) -> HttpReply:
+    head = encode_head(f"{request.method} {request.reference} HTTP/1.1", request.headers)
+    reply = connection.send(head, request.body, request.silence)
+    try:
+        await reply.wait_for_head()
+    except BaseException:
+        reply.close()
+        raise
+    return reply
+
+
+class _Decoded:
+    """The reply of a target that compressed it though asked not to."""
+
+    def __init__(self, reply: Reply, decoder: coding.Decoder) -> None:
+        self.status = reply.status
+        self.headers = reply.headers.copy()
+        self.headers.popall("Content-Encoding")
+        self.headers.popall("Content-Length", None)
+        self._reply = reply
+        self._decoder = decoder
+        self._pieces: Iterator[bytes] = iter(())
+
+    def take_whole(self) -> None:
+        return None
+
+    async def read(self) -> bytes:
+        try:
+            while not (piece := next(self._pieces, b"")):
+                chunk = await self._reply.read()
+                if not chunk:
+                    self._decoder.finish()
+                    break
+                self._pieces = self._decoder.feed(chunk)
+        except coding.CorruptBody:
+            raise UpstreamError("sent a compressed body that is corrupt") from None
+        return piece
+
+    def stop_watchdog(self) -> None:
+        self._reply.stop_watchdog()
+
+    def close(self) -> None:
+        self._reply.close()

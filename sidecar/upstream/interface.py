@@ -1,0 +1,47 @@
+"""All that the rest of the gateway knows about reaching a target."""
+
+from typing import NamedTuple, Protocol
+
+from sidecar.protocol.headers import Headers
+
+
+class UpstreamError(Exception):
+    """The text finishes the sentence "The target ...". It never holds an address or a credential."""
+
+
+class WentSilent(UpstreamError):
+    """The watchdog fired."""
+
+    def __init__(self, seconds: float) -> None:
+        super().__init__(f"sent nothing for {seconds:g} s")
+
+
+class Request(NamedTuple):
+    """`reference` is a path with its query. `silence` is the longest that the target may send nothing."""
+
+    method: str
+    reference: str
+    headers: Headers
+    body: bytes
+    silence: float
+
+
+class Reply(Protocol):
+    status: int
+    headers: Headers
+
+    def take_whole(self) -> bytes | None:
+        """The body, if all of it has already come."""
+
+    async def read(self) -> bytes:
+        """The next chunk, or b"" at the end. The watchdog runs only while this waits."""
+
+    def stop_watchdog(self) -> None: ...
+
+    def close(self) -> None:
+        """Always called. A reply that has not ended is cancelled at the target."""
+
+
+class Upstream(Protocol):
+    async def send(self, request: Request) -> Reply:
+        """Returns once the reply's headers have come."""
