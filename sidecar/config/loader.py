@@ -23,6 +23,7 @@ from sidecar.config.unbuilt import check_built
 
 _Section = TypeVar("_Section", bound=Section)
 _ROOT = keys_of(Config)
+_CONFIG_VARIABLE = "SIDECAR_CONFIG"
 
 
 @dataclass(frozen=True)
@@ -39,11 +40,11 @@ def load(path: Path | None = None, flags: Mapping[str, object] | None = None) ->
     `flags` has top-level keys in either spelling. One whose value is None was not given.
     """
     loading = _Loading(References(), check_built)
-    layers = (loading.dotenv(), overrides.environment())
-    variables = loading.references.variables = layers[0] | layers[1]
-    named = path or variables.get(f"{overrides.PREFIX}CONFIG")
+    dotenv, environment = loading.dotenv(), overrides.environment()
+    loading.references.variables = dotenv | environment
+    named = path or environment.get(_CONFIG_VARIABLE) or dotenv.get(_CONFIG_VARIABLE)
     document = loading.config_file(loading.references.locate(str(named))) if named else {}
-    for layer in layers:
+    for layer in (dotenv, environment):
         document = overrides.with_variables(_ROOT, document, layer, loading.report)
     return loading.finish(overrides.with_flags(_ROOT, document, flags or {}, loading.report))
 

@@ -14,7 +14,7 @@ from sidecar.config.report import KeyPath, Report
 from sidecar.config.shapes import Items, Keys, Named, Shape, keys_of
 from sidecar.config.tidy import tidy
 
-PREFIX = "SIDECAR_"
+_PREFIX = "SIDECAR_"
 _NESTING = "__"
 
 
@@ -44,11 +44,11 @@ def with_variables(root: Keys, document: Any, variables: Mapping[str, str], repo
     layer: Any = {}
     # In order of name, a whole block comes before the variables that set single keys in it.
     for name, text in sorted(variables.items()):
-        if not name.startswith(PREFIX) or not text:
+        if not name.startswith(_PREFIX) or not text:
             continue
         present = _merged(root, document, layer)
         try:
-            if found := _find(root, present, name.removeprefix(PREFIX).split(_NESTING), ()):
+            if found := _find(root, present, name.removeprefix(_PREFIX).split(_NESTING), ()):
                 path, shape = found
                 report.set_by[path] = name
                 value = tidy(shape, _decoded(shape, text), path, report)

@@ -3,10 +3,10 @@
 import traceback
 from pathlib import Path
 
-import certifi
 import pytest
 
 from sidecar.config import ConfigError, from_mapping, load
+from tests.support.certificates import self_signed
 
 
 def server(**keys):
@@ -57,7 +57,7 @@ def test_lists_every_file_from_the_configs_folder_with_links_unresolved(write, t
     folder = tmp_path / "etc"
     write("A=b", ".env")
     write('{"users": []}', "etc/users.json")
-    write(Path(certifi.where()).read_bytes(), "etc/ca.pem")
+    self_signed(folder)
     (folder / "token").symlink_to(write("t", "etc/..data/token"))
     text = """
         mcpServers: {s: {url: 'https://s', authorizationToken: file:token, caFile: ca.pem}}
@@ -76,10 +76,11 @@ def test_a_ca_file_must_load(name, cause, write, problems):
     assert cause in problems(server(caFile=name))["mcpServers.s.caFile"]
 
 
-def test_a_redis_ca_file_needs_tls(problems):
-    redis = {"address": "r:1", "caFile": certifi.where()}
+def test_a_redis_ca_file_needs_tls(problems, tmp_path):
+    self_signed(tmp_path)
+    redis = {"address": "r:1", "caFile": "ca.pem"}
     assert "add tls: true" in problems({"redis": redis})["redis.caFile"]
-    assert from_mapping({"redis": {**redis, "tls": True}}).config.redis.ca_file == Path(certifi.where())
+    assert from_mapping({"redis": {**redis, "tls": True}}).config.redis.ca_file == tmp_path / "ca.pem"
 
 
 @pytest.mark.parametrize(

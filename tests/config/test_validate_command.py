@@ -1,0 +1,55 @@
+"""`sidecar validate`, as an operator or a CI job runs it."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from sidecar.cli import main
+
+SAMPLES = Path(__file__).parent / "samples"
+
+
+def validate(*arguments):
+    return CliRunner().invoke(main, ["validate", *map(str, arguments)], catch_exceptions=False)
+
+
+@pytest.mark.parametrize(
+    ("sample", "warning"), [("go-gateway.yaml", "modelAliases"), ("mcp.json", "no way to authenticate")]
+)
+def test_another_programs_file_is_valid_and_its_warnings_are_shown(sample, warning):
+    result = validate("--config", SAMPLES / sample)
+    assert result.exit_code == 0
+    assert warning in result.stderr
+
+
+def test_a_bad_file_gives_every_error_status_2_and_no_traceback(write):
+    text = """
+        requestTimout: 5s
+        mcpServers: {search: {url: "ftp://me:hunter2@search", limits: {requestsPerDay: -1}}}
+        users: {inline: [{name: a, group: absent, apiKey: hunter2}]}
+    """
+    command = [sys.executable, "-m", "sidecar", "validate", "--config", write(text)]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (2, "")
+    for path in ("requestTimout", "search.url", "search.limits.requestsPerDay", "users.inline[0].group"):
+        assert f"{path}: " in result.stderr
+    assert "Traceback" not in result.stderr
+    assert "hunter2" not in result.stderr
+
+
+@pytest.mark.parametrize(("name", "cause"), [("absent.yaml", "No such file"), (".", "Is a directory")])
+def test_a_file_that_cannot_be_read_gives_status_2(name, cause):
+    result = validate("--config", name)
+    assert result.exit_code == 2
+    assert cause in result.stderr
+
+
+def test_checks_the_file_that_sidecar_config_names(write, monkeypatch):
+    assert validate().exit_code == 0
+    monkeypatch.setenv("SIDECAR_CONFIG", str(write("listen: nowhere")))
+    result = validate()
+    assert result.exit_code == 2
+    assert "listen: must be HOST:PORT" in result.stderr
