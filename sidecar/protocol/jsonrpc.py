@@ -149,14 +149,6 @@ def load(text: bytes | str) -> Any:
         return None
 
 
-def glance(text: bytes) -> Any:
-    """Like `load` but faster, for a document that is only looked at: huge integers may be rounded."""
-    try:
-        return orjson.loads(text)
-    except orjson.JSONDecodeError:
-        return load(text)
-
-
 def dump(document: object) -> bytes:
     try:
         return orjson.dumps(document)
@@ -168,7 +160,16 @@ def result(request_id: RequestId, value: Json) -> Json:
     return {"jsonrpc": "2.0", "id": request_id, "result": value}
 
 
-def responses(document: object) -> list[Json]:
-    """The responses in a reply's document, leaving out the target's own requests and notifications."""
+def responses(text: bytes) -> list[Json]:
+    """The responses in a reply, only to be looked at: but for their ids, huge integers may be rounded."""
+    try:
+        found = _responses_in(orjson.loads(text))
+    except orjson.JSONDecodeError:
+        return _responses_in(load(text))
+    is_rounded = any(isinstance(response.get("id"), float) for response in found)
+    return _responses_in(load(text)) if is_rounded else found
+
+
+def _responses_in(document: object) -> list[Json]:
     members = document if isinstance(document, list) else (document,)
-    return [m for m in members if isinstance(m, dict) and ("result" in m or "error" in m)]
+    return [each for each in members if isinstance(each, dict) and ("result" in each or "error" in each)]

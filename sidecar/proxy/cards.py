@@ -11,7 +11,7 @@ def rewrite_if_card(exchange: Exchange) -> None:
         return a2a.rewrite_card(card, target.url, exchange.public_url + target.route, needs_key=needs_key)
 
     async def in_body(document: Json) -> Json | None:
-        return rewritten(document) if a2a.is_card(document) else None
+        return rewritten(document) if exchange.target_status < 300 and a2a.is_card(document) else None
 
     async def in_result(response: Json) -> Json | None:
         card = response.get("result")

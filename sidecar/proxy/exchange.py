@@ -4,7 +4,7 @@ import asyncio
 import os
 import re
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from typing import Protocol
 
 from multidict import MultiMapping
@@ -21,6 +21,7 @@ from sidecar.proxy.target import Target
 from sidecar.state.limits import Charge
 from sidecar.telemetry.summary import Summary
 
+_JSON = {"Content-Type": "application/json"}
 _is_usable_request_id = re.compile(r"[ -~]{1,200}").fullmatch
 
 # Takes one JSON object of a reply, and gives another in its place, or None to leave it byte for byte.
@@ -36,8 +37,8 @@ class Client(Protocol):
     async def read(self) -> bytes:
         """The next chunk of the request's body, or b"" at its end."""
 
-    def reply(self, status: int, headers: Headers, body: bytes) -> None:
-        """A complete reply, in one write."""
+    def reply(self, status: int, headers: Headers, body: bytes, phrase: str = "") -> None:
+        """A complete reply, in one write. `phrase` replaces the status line's usual words."""
 
     def begin(self, status: int, headers: Headers) -> None: ...
 
@@ -89,6 +90,7 @@ class Exchange:
         self.may_refuse_in_band = False
         self.is_logged = True
         self.is_forwarded = False
+        self.target_status = 0
         self.is_streaming = False
         self.has_begun_reply = False
         self.unanswered: list[RequestId] = []
@@ -113,8 +115,13 @@ class Exchange:
     def reply(self, status: int, headers: Headers, body: bytes = b"") -> None:
         self.client.reply(status, self._stamp(status, headers), body)
 
-    def reply_json(self, document: object, status: int = 200, headers: Mapping[str, str] = {}) -> None:
-        self.reply(status, Headers({"Content-Type": "application/json", **headers}), jsonrpc.dump(document))
+    def reply_json(self, document: object) -> None:
+        self.reply(200, Headers(_JSON), jsonrpc.dump(document))
+
+    def reply_refusal(self, refusal: Refusal, status: int, document: object) -> None:
+        headers = self._stamp(status, Headers(_JSON | refusal.headers))
+        # Of an HTTP error, A2A clients and 1.x MCP clients show the status line and nothing else.
+        self.client.reply(status, headers, jsonrpc.dump(document), refusal.message if status >= 400 else "")
 
     def begin_reply(self, status: int, headers: Headers) -> None:
         self.client.begin(status, self._stamp(status, headers))

@@ -100,6 +100,7 @@ class Line:
         target, summary = exchange.target, exchange.summary
         exchange.is_forwarded = True
         reply = await contact.send(upstream, _onward_request(exchange))
+        exchange.target_status = reply.status
         try:
             self._metrics.first_byte(target.kind, target.name).observe(contact.latency)
             if reply.status in (401, 403) and _stands_in_for_rejection(exchange, reply):

@@ -29,7 +29,7 @@ async def _answer(exchange: Exchange, refusal: Refusal, sessions: Sessions) -> N
     # Under /mcp, a body that was not read yet is taken to be JSON-RPC.
     is_json_rpc = exchange.method == "POST" and (rpc is not None or (kind == "mcp" and not exchange.was_read))
     if not is_json_rpc:
-        return exchange.reply_json(refusal.envelope(), refusal.status, refusal.headers)
+        return exchange.reply_refusal(refusal, refusal.status, refusal.envelope())
     ids = rpc.ids if rpc else []
     answers = [refusal.answer(request_id, kind) for request_id in ids or [None]]
 
@@ -43,20 +43,17 @@ async def _answer(exchange: Exchange, refusal: Refusal, sessions: Sessions) -> N
                 return exchange.reply(202, Headers(refusal.headers))
         elif is_wanted or refusal.always_in_band:
             status = 200
-    return exchange.reply_json(
-        answers if ids and rpc and rpc.is_batch else answers[0], status, refusal.headers
-    )
+    return exchange.reply_refusal(refusal, status, answers if ids and rpc and rpc.is_batch else answers[0])
 
 
 def _close_stream(exchange: Exchange, refusal: Refusal) -> None:
     client, kind = exchange.client, exchange.summary.kind
-    # An agent answers many times, so its stream is broken even after some answers.
-    awaited = exchange.rpc.ids if exchange.rpc and kind == "agent" else exchange.unanswered
-    for request_id in awaited:
-        client.write(sse.encode(jsonrpc.dump(refusal.answer(request_id, kind))))
-    if awaited:
-        client.end()
-        return
-    if kind == "agent":  # The form in which A2A's REST binding reports an error.
+    if exchange.rpc:
+        # An agent answers many times, so its stream is broken even after some answers.
+        for request_id in (exchange.rpc.ids if kind == "agent" else exchange.unanswered) or [None]:
+            client.write(sse.encode(jsonrpc.dump(refusal.answer(request_id, kind))))
+    elif kind == "agent":  # The form in which A2A's REST binding reports an error.
         client.write(b"event: error\n" + sse.encode(jsonrpc.dump(refusal.envelope())))
-    client.abort()
+    else:  # With no request to fail, a lost connection is what makes an MCP client resume.
+        return client.abort()
+    return client.end()

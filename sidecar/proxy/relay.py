@@ -150,11 +150,13 @@ def _note_answers(exchange: Exchange, text: bytes) -> None:
     unanswered, summary = exchange.unanswered, exchange.summary
     if not unanswered or not text:
         return
-    is_batch = summary.method == "batch"
-    for response in jsonrpc.responses(jsonrpc.load(text) if is_batch else jsonrpc.glance(text)):
-        if not is_batch:  # Clients take any response as theirs, even one with a null id.
+    for response in jsonrpc.responses(text):
+        answered = response.get("id")
+        if answered is None:  # The target could not read the request, so nothing more will come.
             unanswered.clear()
-        elif response.get("id") in unanswered:
-            unanswered.remove(response.get("id"))
+        elif answered in unanswered:
+            unanswered.remove(answered)
+        else:
+            continue
         if summary.outcome in ("", "ok"):
             summary.outcome = mcp.outcome_of(response)

@@ -50,6 +50,8 @@ class Target:
     def add_credentials(self, headers: Headers, caller: Caller | None) -> None:
         """The operator's headers, and whatever this target is to be told of the caller."""
         if self._headers:
+            for name in [name for name in headers if "_" in name and name.replace("_", "-") in self._headers]:
+                headers.popall(name, None)  # CGI-style servers would take it for the operator's.
             headers.update(self._headers)
         if caller is None:
             return

@@ -1,6 +1,7 @@
 """The caller's end of one request. Replies go straight to the transport, so no header is added to them."""
 
 import asyncio
+import re
 from http import HTTPStatus
 
 from aiohttp import HttpVersion11, web
@@ -8,7 +9,9 @@ from aiohttp import HttpVersion11, web
 from sidecar.protocol.headers import Headers, encode_head
 from sidecar.protocol.refusal import Refusal
 
-_STATUS_LINES = {status.value: f"HTTP/1.1 {status.value} {status.phrase}" for status in HTTPStatus}
+_PHRASES = {status.value: status.phrase for status in HTTPStatus}
+_UNFIT_FOR_PHRASE = re.compile(r"[^ -~]")
+_LONGEST_PHRASE = 200
 _NO_BODY = (204, 304)
 
 
@@ -78,12 +81,12 @@ class HttpClient:
         except Exception:  # aiohttp's parsers raise several kinds.
             raise Refusal(400, "malformed", "The request's body is not framed as its headers say.") from None
 
-    def reply(self, status: int, headers: Headers, body: bytes) -> None:
+    def reply(self, status: int, headers: Headers, body: bytes, phrase: str = "") -> None:
         if self._request.method == "HEAD" or status in _NO_BODY:
             body = b""
         else:
             headers["Content-Length"] = str(len(body))
-        self._send(self._head(status, headers) + body)
+        self._send(self._head(status, headers, phrase) + body)
         self.sent += len(body)
         self.has_ended = True
 
@@ -116,13 +119,14 @@ class HttpClient:
         if transport := self._request.transport:
             transport.close()
 
-    def _head(self, status: int, headers: Headers) -> bytes:
+    def _head(self, status: int, headers: Headers, phrase: str = "") -> bytes:
         request = self._request
         is_reusable = request.keep_alive and request.version >= HttpVersion11 and request.content.is_eof()
         self._keeps_alive = is_reusable and not self._stopping.is_set()
         if not self._keeps_alive:
             headers["Connection"] = "close"
-        return encode_head(_STATUS_LINES.get(status) or f"HTTP/1.1 {status} ", headers)
+        words = _UNFIT_FOR_PHRASE.sub("?", phrase[:_LONGEST_PHRASE]) if phrase else _PHRASES.get(status, "")
+        return encode_head(f"HTTP/1.1 {status} {words}", headers)
 
     def _send(self, data: bytes) -> None:
         transport = self._request.protocol.transport
