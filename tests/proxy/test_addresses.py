@@ -79,6 +79,12 @@ async def test_a_followed_redirect_keeps_the_credential_and_is_charged_once(star
     assert target.last.headers["Authorization"] == "Bearer t"
 
 
+async def test_a_slash_redirect_may_name_the_configured_host_header(start_gateway, target):
+    redirect_once(target, 307, f"http://localhost:{target.port}/mcp/")
+    gateway = await start_gateway(server={"headers": {"Host": f"localhost:{target.port}"}})
+    assert (await gateway.call()).status == 200
+
+
 async def test_a_slash_redirect_is_followed_only_once(gateway, target):
     async def bounce(arrival):
         return web.Response(status=307, headers={"Location": "/mcp/" if arrival.path == "/mcp" else "/mcp"})

@@ -214,3 +214,16 @@ async def test_other_replies_that_look_like_cards_are_left_alone(gateway, target
 
 async def test_a_card_needs_a_key(gateway):
     assert (await gateway.get(CARD, key=None)).status == 401
+
+
+async def test_a_body_on_the_request_does_not_turn_the_rewriting_off(gateway, target):
+    target.answers(CARD_03)
+    assert INNER not in (await gateway.request("GET", CARD, rpc.request("GetTask"))).text
+
+
+async def test_a_card_is_fetched_whole_and_afresh(gateway, target):
+    target.answers(CARD_03, headers={"ETag": '"of-the-original"'})
+    reply = await gateway.get(CARD, headers={"Range": "bytes=1-", "If-None-Match": '"of-the-original"'})
+    assert "Range" not in target.last.headers
+    assert "If-None-Match" not in target.last.headers
+    assert "ETag" not in reply.headers

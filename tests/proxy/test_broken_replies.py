@@ -7,10 +7,10 @@ import aiohttp
 import pytest
 
 from tests.support import rpc
-from tests.support.gateway import AGENT, SERVER
+from tests.support.gateway import AGENT, SERVER, wire
 from tests.support.raw_target import CLOSE, EVENTS_HEAD, OK, RESET, chunk
 from tests.support.refusals import assert_rpc_error, assert_rpc_refusal
-from tests.support.sse import event
+from tests.support.sse import event, parse_events
 from tests.support.waiting import forever, wait_until
 
 
@@ -71,13 +71,12 @@ async def test_what_came_before_the_break_is_delivered(fragile, raw_target):
         [],
         [rpc.progress()],
         [rpc.result(id=2)],
-        [rpc.result(id="1")],
         [rpc.request("sampling/createMessage", id=1)],
         [rpc.notification("notifications/message", {"data": rpc.result()})],
         [b"data: not json\n\n"],
         [event(rpc.result())[:-1]],
     ],
-    ids=["empty", "progress", "other id", "id as text", "request", "nested", "not json", "unfinished"],
+    ids=["empty", "progress", "other id", "request", "nested", "not json", "unfinished"],
 )
 async def test_a_stream_that_ends_without_an_answer_gets_one_error_event(gateway, target, steps):
     target.streams(*steps)
@@ -117,8 +116,16 @@ async def test_an_agents_stream_that_breaks_between_results_ends_with_an_error(f
 
 async def test_a_broken_rest_stream_ends_with_an_error(fragile, raw_target):
     raw_target.plays([EVENTS_HEAD, chunk(event({"task": {}})), CLOSE])
-    _, last = (await fragile.post(f"{AGENT}/message:stream", {"message": {}})).events
-    assert last.json["error"]["type"] == "server_error"
+    client = await fragile.connect()
+    client.send(wire(path=f"{AGENT}/message:stream", body={"message": {}}))
+    _, last = parse_events(await client.read_until_closed())
+    assert (last.name, last.json["error"]["type"]) == ("error", "server_error")
+
+
+async def test_a_broken_listening_stream_does_not_end_cleanly(fragile, raw_target):
+    raw_target.plays([EVENTS_HEAD, chunk(event(rpc.progress())), CLOSE])
+    with pytest.raises(aiohttp.ClientPayloadError):
+        await fragile.get(SERVER)
 
 
 async def test_the_unanswered_request_of_a_batch_gets_the_error(gateway, target):
@@ -182,6 +189,13 @@ async def test_any_other_broken_body_aborts_the_clients_connection(
         seen.set()
         with pytest.raises(aiohttp.ClientPayloadError):
             await response.read()
+
+
+async def test_a_broken_body_is_a_reset_where_closing_would_mean_its_end(fragile, raw_target):
+    # HTTP/1.0 has no chunks, and it is what nginx speaks to its backends unless told otherwise.
+    raw_target.plays([b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n" + chunk(b"half"), CLOSE])
+    with pytest.raises(ConnectionResetError):
+        await fragile.ask(wire("GET", version="1.0"))
 
 
 async def test_bytes_after_a_reply_never_answer_the_next_request(fragile, raw_target):

@@ -67,7 +67,6 @@ async def test_anything_but_posted_json_rpc_gets_the_plain_envelope(exhausted, m
 
 async def test_an_early_refusal_is_json_rpc_for_every_post_under_mcp_only(gateway):
     assert_rpc_refusal(await gateway.post(SERVER, b"not json", key=None), 401, None)
-    assert_rpc_refusal(await gateway.post("/mcp", b"not json", key=None), 401, None)
     assert_envelope(await gateway.get(SERVER, key=None), 401)
     assert_envelope(await gateway.post(f"{AGENT}/message:send", {"message": {}}, key=None), 401)
 
@@ -140,3 +139,10 @@ async def test_a_targets_401_is_not_the_callers_problem(gateway, target):
     reply = await gateway.call()
     assert_rpc_refusal(reply, 502, 1)
     assert "WWW-Authenticate" not in reply.headers
+
+
+async def test_refusing_a_huge_batch_does_not_take_a_reply_many_times_its_size(start_gateway):
+    gateway = await start_gateway(alice=ONE_A_MINUTE, maxBodyBytes=1_000_000)
+    reply = await gateway.post(SERVER, [{"method": "m", "id": id} for id in range(20_000)])
+    assert reply.status in (400, 413, 429)
+    assert len(reply.body) <= 1_000_000

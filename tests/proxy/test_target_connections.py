@@ -9,7 +9,7 @@ from tests.support.certificates import self_signed
 from tests.support.gateway import SERVER
 from tests.support.raw_target import CLOSE, OK, RESET
 from tests.support.refusals import assert_rpc_refusal
-from tests.support.waiting import wait_until
+from tests.support.waiting import forever, wait_until
 
 
 @pytest.fixture
@@ -78,6 +78,14 @@ async def test_an_error_status_is_an_answer_and_is_not_retried(gateway, target):
     target.answers(status=503)
     assert (await gateway.get(SERVER)).status == 503
     assert len(target.arrivals) == 1
+
+
+async def test_a_reply_that_comes_before_the_upload_ends_is_passed_on(start_gateway, raw_target):
+    raw_target.reads_bodies = False
+    raw_target.plays([b"HTTP/1.1 413 Too Large\r\nContent-Length: 0\r\n\r\n", forever], [OK])
+    gateway = await start_gateway(raw_target.url)
+    assert (await gateway.post(SERVER, bytes(20_000_000))).status == 413
+    assert (await gateway.get(SERVER)).body == b"ok"
 
 
 async def test_a_handshake_that_never_ends_is_cut_by_the_connect_timeout(start_gateway, raw_target):

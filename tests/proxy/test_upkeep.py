@@ -153,3 +153,12 @@ async def test_a_listening_stream_that_the_target_declines_takes_no_place(start_
     gateway = await start_gateway()
     target.answers(status=405)
     assert [(await gateway.get(SERVER, headers=ACCEPT_EVENTS)).status for _ in range(3)] == [405] * 3
+
+
+async def test_a_batch_is_no_way_round_the_bound_on_listening_streams(start_gateway, target, monkeypatch):
+    monkeypatch.setattr(upkeep, "LISTENING_STREAMS", 1)
+    gateway = await start_gateway(alice=ONE_A_DAY)
+    await gateway.call()
+    target.streams(forever)
+    assert (await gateway.stream()).response.status == 200
+    assert (await gateway.stream(SERVER, [LISTEN])).response.status == 429

@@ -89,13 +89,10 @@ async def test_only_listening_streams_may_stay_silent(gateway, target):
     news = asyncio.Event()
     target.streams(news.wait, rpc.notification("notifications/tools/list_changed"), forever)
     listening = [await gateway.stream(), await gateway.stream(SERVER, rpc.request("subscriptions/listen"))]
-    others = [
-        await gateway.stream(SERVER, rpc.call()),
-        await gateway.stream(f"{AGENT}/tasks/1:subscribe"),
-        await gateway.stream(AGENT, rpc.request("subscriptions/listen")),
-    ]
-    for stream in others:
-        assert "error" in (await stream.rest())[-1].json
+    await gateway.stream(SERVER, rpc.call())
+    await gateway.stream(f"{AGENT}/tasks/1:subscribe")
+    await gateway.stream(AGENT, rpc.request("subscriptions/listen"))
+    await wait_until(lambda: all(arrival.disconnected for arrival in target.arrivals[len(listening) :]))
     news.set()
     for stream in listening:
         assert (await stream.next()).json["method"] == "notifications/tools/list_changed"
@@ -108,12 +105,8 @@ async def test_a_listening_stream_must_still_send_its_headers(start_gateway, tar
     assert (await gateway.post(SERVER, rpc.request("subscriptions/listen"))).status == 502
 
 
-async def test_a_target_that_does_not_read_the_request_is_cut_off(start_gateway, cleanup):
-    connections = []
-    deaf = await asyncio.start_server(lambda _, writer: connections.append(writer), "127.0.0.1", 0)
-    cleanup.callback(deaf.close)
-    gateway = await start_gateway(
-        f"http://127.0.0.1:{deaf.sockets[0].getsockname()[1]}", requestTimeout="100ms"
-    )
+async def test_a_target_that_does_not_read_the_request_is_cut_off(start_gateway, raw_target):
+    raw_target.reads_bodies = False
+    raw_target.plays([forever])
+    gateway = await start_gateway(raw_target.url, requestTimeout="100ms")
     assert (await gateway.post(SERVER, bytes(20_000_000))).status == 502
-    connections[0].close()

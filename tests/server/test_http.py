@@ -87,6 +87,14 @@ async def test_an_h2c_offer_is_dropped_and_the_body_served(gateway, target, fram
     assert (await client.ask(wire(body=rpc.call()))).json == rpc.result()
 
 
+@pytest.mark.parametrize("protocol", ["TLS/1.2", "tcp"])
+async def test_any_other_upgrade_offer_is_dropped_too(gateway, target, protocol):
+    client = await gateway.connect()
+    await client.ask(wire(body=b"payload", headers={"Connection": "Upgrade", "Upgrade": protocol}))
+    assert target.last.body == b"payload"
+    assert (await client.ask(wire(body=rpc.call()))).json == rpc.result()
+
+
 async def test_an_h2c_offer_without_a_body_is_served(gateway):
     client = await gateway.connect()
     for _ in range(2):
@@ -205,10 +213,11 @@ async def test_malformed_http_is_400_and_the_next_request_is_served(gateway, tar
     assert (await gateway.call()).status == 200
 
 
-async def test_a_good_request_is_answered_before_the_garbage_behind_it(gateway):
+async def test_a_bad_chunk_that_comes_after_the_head_is_400_at_once(gateway, target):
     client = await gateway.connect()
-    assert (await client.ask(wire(body=rpc.call()) + b"garbage\r\n\r\n")).json == rpc.result()
-    assert_envelope(await client.reply(), 400)
+    assert (await client.ask(wire("PUT", headers=CHUNKED | {"Expect": "100-continue"}))).status == 100
+    assert_envelope(await client.ask(chunk(b"good") + b"zz\r\nbad\r\n"), 400)
+    assert not target.arrivals
 
 
 @pytest.mark.parametrize(

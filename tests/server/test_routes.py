@@ -117,3 +117,10 @@ async def test_a_server_and_an_agent_may_share_a_name(start_gateway, target):
 async def test_a_target_is_known_only_under_its_own_kind(gateway):
     assert_rpc_refusal(await gateway.call("/mcp/planner"), 404, None)
     assert (await gateway.call("/a2a/search")).status == 404
+
+
+async def test_the_public_urls_path_may_or_may_not_be_stripped_in_front(start_gateway, target):
+    gateway = await start_gateway(publicUrl="https://gateway.example.com/tools")
+    await gateway.call(f"/tools{SERVER}")
+    await gateway.call(SERVER)
+    assert target.paths == ["/mcp", "/mcp"]

@@ -20,6 +20,7 @@ def chunk(data):
 class RawTarget:
     def __init__(self):
         self.requests = []
+        self.reads_bodies = True
         self._scripts = [[OK]]
         self._connections = set()
 
@@ -48,7 +49,7 @@ class RawTarget:
         with contextlib.closing(writer), contextlib.suppress(asyncio.IncompleteReadError, ConnectionError):
             while not writer.is_closing():
                 head = await reader.readuntil(b"\r\n\r\n")
-                length = re.search(rb"(?im)^content-length: *(\d+)", head)
+                length = self.reads_bodies and re.search(rb"(?im)^content-length: *(\d+)", head)
                 self.requests.append(head + await reader.readexactly(int(length[1]) if length else 0))
                 for step in self._scripts.pop(0) if len(self._scripts) > 1 else self._scripts[0]:
                     await _play(step, writer)
