@@ -110,8 +110,10 @@ async def test_a_stream_that_falls_silent_fails_in_every_client(connect):
             return str(failure.value)
 
     clients = [(generation, binding) for generation in GENERATIONS for binding in ("JSONRPC", "HTTP+JSON")]
-    messages = await asyncio.gather(*(stall(*client) for client in clients))
-    for (generation, _), message in zip(clients, messages, strict=True):
+    messages = dict(zip(clients, await asyncio.gather(*(stall(*client) for client in clients)), strict=True))
+    # The 0.3 REST client knows no error event: it fails on one, but cannot show its text.
+    assert 'no field named "error"' in messages.pop(("legacy", "HTTP+JSON"))
+    for (generation, _), message in messages.items():
         assert f"{generation}-impatient" in message
 
 

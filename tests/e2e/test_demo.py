@@ -1,13 +1,13 @@
-"""The demo ends by itself, or when interrupted, and leaves no process behind."""
+"""The demo ends by itself, or when interrupted, and leaves no process behind.
+
+The whole demo on two replicas is a step of .ci/run.
+"""
 
 import contextlib
 import os
-import shutil
 import signal
 import subprocess
 import sys
-
-import pytest
 
 from tests.support.processes import CHECKOUT
 
@@ -36,16 +36,6 @@ def kill_group(leader):
     except ProcessLookupError:
         return False
     return True
-
-
-def test_with_redis_it_runs_two_replicas():
-    if shutil.which("redis-server") is None:
-        pytest.skip("needs redis-server on the PATH: install it with apt or brew")
-    with demo() as process:
-        output, _ = process.communicate()
-    assert process.returncode == 0, output
-    assert "replica 2" in output
-    assert "report-bot reached its limit" in output
 
 
 def test_without_redis_it_runs_one_replica(tmp_path):

@@ -181,7 +181,8 @@ async def test_a_session_outlives_a_limit(connect, client_name):
 
 
 async def test_a_wrong_key_is_explained(connect):
-    with pytest.raises(ConnectionError, match=r"(?i)key"):
+    # The 2.x client has words of its own for a 401.
+    with pytest.raises(ConnectionError, match=r"key|rejected the access token"):
         async with connect("current-json-stateful", "stranger"):
             pass
 

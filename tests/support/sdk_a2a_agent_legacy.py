@@ -15,14 +15,18 @@ from tests.support.sdk_serving import serve
 
 
 class Executor(AgentExecutor):
+    def __init__(self):
+        self._updaters = {}
+
     async def execute(self, context, event_queue):
         task = new_task(context.message)
         await event_queue.enqueue_event(task)
-        updater = TaskUpdater(event_queue, task.id, task.context_id)
+        updater = self._updaters[task.id] = TaskUpdater(event_queue, task.id, task.context_id)
         await work(context.get_user_input(), updater, lambda text: Part(TextPart(text=text)))
 
     async def cancel(self, context, event_queue):
-        await TaskUpdater(event_queue, context.task_id, context.context_id).cancel()
+        # The queue given here is a branch that the task's own stream never hears.
+        await self._updaters[context.task_id].cancel()
 
 
 def build_card(name, place):
