@@ -15,8 +15,10 @@ async def play(stage: Stage) -> None:
 
 
 def main() -> int:
-    for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(ending, signal.default_int_handler)
+    # Every way of being stopped becomes Ctrl-C, which asyncio and the stage both clean up after.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(ending, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
         with set_stage() as stage:
             asyncio.run(play(stage))
