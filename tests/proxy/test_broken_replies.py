@@ -10,7 +10,7 @@ from tests.support import rpc
 from tests.support.gateway import AGENT, SERVER, wire
 from tests.support.raw_target import CLOSE, EVENTS_HEAD, OK, RESET, chunk
 from tests.support.refusals import assert_rpc_error, assert_rpc_refusal
-from tests.support.sse import event, parse_events
+from tests.support.sse import event
 from tests.support.waiting import forever, wait_until
 
 
@@ -116,9 +116,7 @@ async def test_an_agents_stream_that_breaks_between_results_ends_with_an_error(f
 
 async def test_a_broken_rest_stream_ends_with_an_error(fragile, raw_target):
     raw_target.plays([EVENTS_HEAD, chunk(event({"task": {}})), CLOSE])
-    client = await fragile.connect()
-    client.send(wire(path=f"{AGENT}/message:stream", body={"message": {}}))
-    _, last = parse_events(await client.read_until_closed())
+    _, last = (await fragile.post(f"{AGENT}/message:stream", {"message": {}})).events
     assert (last.name, last.json["error"]["type"]) == ("error", "server_error")
 
 

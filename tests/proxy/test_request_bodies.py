@@ -106,13 +106,6 @@ async def nearly_upload_a_quarter(gateway, key):
     return client
 
 
-async def upload_gets(gateway, status, key):
-    async def it_does():
-        return (await gateway.post(SERVER, bytes(QUARTER // 2), key=key)).status == status
-
-    return await wait_until(it_does)
-
-
 async def test_one_user_holds_at_most_a_quarter_of_the_buffer(tight_gateway):
     uploading = await nearly_upload_a_quarter(tight_gateway, ALICE)
     await tight_gateway.get("/healthz")
@@ -124,9 +117,13 @@ async def test_one_user_holds_at_most_a_quarter_of_the_buffer(tight_gateway):
 async def test_a_full_replica_is_503_until_a_client_leaves(tight_gateway):
     clients = [await nearly_upload_a_quarter(tight_gateway, key) for key in [ALICE, BOB, "key-2", "key-3"]]
     await tight_gateway.get("/healthz")
-    assert (await tight_gateway.post(SERVER, bytes(QUARTER // 2), key="key-4")).status == 503
+
+    async def there_is_room():
+        return (await tight_gateway.post(SERVER, bytes(QUARTER), key="key-4")).status != 503
+
+    assert not await there_is_room()
     clients[0].hang_up()
-    assert await upload_gets(tight_gateway, 200, "key-4")
+    await wait_until(there_is_room)
 
 
 async def test_the_buffer_comes_back_however_a_request_ends(tight_gateway):

@@ -50,7 +50,7 @@ async def test_the_time_for_headers_is_a_total(start_gateway):
     client.send(b"GET /healthz HTTP/1.1\r\nX-Slow: ")
     assert_envelope(await trickle(client, b"x"), 408)
     assert await client.read_until_closed() == b""
-    assert (await gateway.call()).status == 200
+    assert (await gateway.ask(wire(body=rpc.call()))).status == 200
 
 
 async def test_a_connection_that_says_nothing_is_closed(start_gateway):
@@ -64,7 +64,7 @@ async def test_the_time_for_a_body_is_a_total(start_gateway, target):
     client.send(wire(headers={"Content-Length": "100000"}))
     assert_rpc_refusal(await trickle(client, b"x"), 408, None)
     assert not target.arrivals
-    assert (await gateway.call()).status == 200
+    assert (await gateway.ask(wire(body=rpc.call()))).status == 200
 
 
 async def test_a_client_that_leaves_in_the_middle_of_its_body_reaches_no_target(gateway, target):
@@ -79,7 +79,7 @@ async def test_a_client_that_leaves_in_the_middle_of_its_body_reaches_no_target(
 async def test_waiting_for_a_target_does_not_count_against_the_client(start_gateway, target):
     gateway = await start_gateway(patience={"headers": 0.25, "body": 0.25, "reading": 0.25})
     target.streams(rpc.progress(), lambda: asyncio.sleep(0.5), rpc.result())
-    assert (await gateway.call()).events[-1].json == rpc.result()
+    assert (await gateway.ask(wire(body=rpc.call()))).events[-1].json == rpc.result()
 
 
 async def test_a_slow_upload_does_not_count_against_the_target(start_gateway):
