@@ -1,19 +1,74 @@
-"""Building a client for a single Redis, a Sentinel group or a Cluster."""
+"""Reaching a single Redis, a Sentinel group or a Cluster."""
 
+import asyncio
+import itertools
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from pydantic import SecretStr
-from redis.asyncio import BlockingConnectionPool, Redis, RedisCluster, Sentinel
+from redis.asyncio import ConnectionPool, Redis, RedisCluster, Sentinel
 from redis.asyncio.connection import SSLConnection, parse_url
 from redis.asyncio.retry import Retry
+from redis.asyncio.sentinel import SentinelConnectionPool
 from redis.backoff import NoBackoff
 
-from sidecar.config import RedisConfig
+from sidecar.config import Address, RedisConfig
 
 Client = Redis | RedisCluster
 
 _DEFAULT_POOL_SIZE = 8
 _SENTINEL_TIMEOUT_SECONDS = 0.5  # Short, so that a dead sentinel leaves time to ask the next.
+_HANG_UP_SECONDS = 1.0
+
+
+class Dialler:
+    """Holds the client, and replaces it after a fault, so that no stale connection or route survives."""
+
+    def __init__(self, config: RedisConfig, connect: Callable[[RedisConfig], Client]) -> None:
+        self._config = config
+        self._connect = connect
+        self._client: Client | None = None
+        # The Sentinel and Cluster clients fail a call, rather than queue it, when their pool is busy.
+        self._connections = asyncio.Semaphore(_pool_size(config))
+        self._cluster_nodes: list[Address] = []
+        self._dials = itertools.count()
+
+    async def execute(self, *command: object) -> Any:
+        async with self._connections:
+            if self._client is None:
+                self._client = self._connect(self._next_way_in())
+            execute: Callable[..., Any] = self._client.execute_command
+            return await execute(*command)
+
+    async def master_moved(self) -> bool:
+        """After a planned failover the old master takes writes for some seconds more, and then drops them."""
+        pool = _sentinel_pool(self._client)
+        if pool is not None:
+            dialled = pool.master_address
+            with suppress(Exception):  # A master that answers is of use even while no sentinel does.
+                return bool(await pool.get_master_address() != dialled)  # type: ignore[no-untyped-call]
+        return False
+
+    async def hang_up(self) -> None:
+        client, self._client = self._client, None
+        if client is None:
+            return
+        if isinstance(client, RedisCluster) and (nodes := client.get_nodes()):
+            self._cluster_nodes = sorted(Address(node.host, int(node.port)) for node in nodes)
+        pool = _sentinel_pool(client)
+        with suppress(Exception):
+            async with asyncio.timeout(_HANG_UP_SECONDS):
+                for each in (client, *(pool.sentinel_manager.sentinels if pool else ())):
+                    await each.aclose()
+
+    def _next_way_in(self) -> RedisConfig:
+        """The configured node may be the one that failed, so every second dial tries another."""
+        round_, is_other = divmod(next(self._dials), 2)
+        if is_other and self._cluster_nodes:
+            node = self._cluster_nodes[round_ % len(self._cluster_nodes)]
+            return self._config.model_copy(update={"address": node})
+        return self._config
 
 
 def connect(config: RedisConfig) -> Client:
@@ -21,8 +76,14 @@ def connect(config: RedisConfig) -> Client:
     options = _server_options(config)
     uses_tls = options.pop("connection_class", None) is SSLConnection or config.tls
     tls = {"ssl_ca_certs": str(config.ca_file)} if uses_tls and config.ca_file else {}
-    # A script that may have run must not run again, and the link keeps its own deadlines.
-    common: dict[str, Any] = {"retry": Retry(NoBackoff(), 0), "protocol": 2, "socket_timeout": None, **tls}
+    common: dict[str, Any] = tls | {
+        "retry": Retry(NoBackoff(), 0),  # A script that may have run must not run again.
+        "socket_timeout": None,  # The link keeps its own deadlines.
+        "protocol": 2,
+        "driver_info": None,  # Saves each new connection a round trip.
+        "encoding_errors": "backslashreplace",  # A key may hold a token's subject, which can be any text.
+    }
+    options = common | options | {"max_connections": _pool_size(config)}
 
     if config.sentinel:
         asking = common | {
@@ -33,22 +94,23 @@ def connect(config: RedisConfig) -> Client:
             "socket_connect_timeout": _SENTINEL_TIMEOUT_SECONDS,
         }
         sentinels = Sentinel(config.sentinel.addresses, sentinel_kwargs=asking)
-        master: Redis = sentinels.master_for(config.sentinel.master, ssl=uses_tls, **common, **options)
+        master: Redis = sentinels.master_for(config.sentinel.master, ssl=uses_tls, **options)
         return master
     if config.cluster:
         options.pop("db", None)
-        return RedisCluster(ssl=uses_tls, require_full_coverage=False, **common, **options)
+        return RedisCluster(ssl=uses_tls, require_full_coverage=False, **options)
     if uses_tls:
         options["connection_class"] = SSLConnection
-    size = config.pool_size or _DEFAULT_POOL_SIZE
-    return Redis.from_pool(BlockingConnectionPool(max_connections=size, timeout=None, **common | options))
+    return Redis.from_pool(ConnectionPool(**options))
 
 
-async def disconnect(client: Client) -> None:
-    await client.aclose()
-    group = getattr(getattr(client, "connection_pool", None), "sentinel_manager", None)
-    for sentinel in group.sentinels if group else ():
-        await sentinel.aclose()
+def _pool_size(config: RedisConfig) -> int:
+    return config.pool_size or _DEFAULT_POOL_SIZE
+
+
+def _sentinel_pool(client: Client | None) -> SentinelConnectionPool | None:
+    pool = getattr(client, "connection_pool", None)
+    return pool if isinstance(pool, SentinelConnectionPool) else None
 
 
 def _server_options(config: RedisConfig) -> dict[str, Any]:

@@ -1,8 +1,9 @@
 """Counts and slots in Redis, and this replica's copy of them, which carries it through a fault."""
 
+import secrets
 from collections import deque
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from sidecar.state.ledger import Ledger, Tally
 from sidecar.state.limits import MEASURES, SLOTS, Charge, Scope, Verdict
@@ -20,6 +21,12 @@ _MOST_RELEASES = 10_000  # A release that is dropped in a long outage has expire
 _T = TypeVar("_T")
 
 
+class _Restoration(NamedTuple):
+    scope_keys: Sequence[str]
+    request: object
+    receipt: str
+
+
 class Counters:
     """Calls that write must not overlap: a release could overtake its admission or a renewal."""
 
@@ -27,6 +34,7 @@ class Counters:
         self._link = link
         self._ledger = Ledger()
         self._admitted_alone: dict[str, Tally] = {}
+        self._unconfirmed: _Restoration | None = None
         self._releases: deque[Charge] = deque(maxlen=_MOST_RELEASES)
         self._counts_prefix = link.key("count:")
         self._slots_prefix = link.key("slots:")
@@ -106,30 +114,35 @@ class Counters:
         return [tuple(self._ledger.tally(scope.key, second).counts) for scope in scopes]
 
     async def restore_all(self) -> None:
-        await self._restore([key for key, tally in self._ledger.tallies.items() if any(tally.counts)])
+        await self._confirm_restoration()
+        counted = [key for key, tally in self._ledger.tallies.items() if any(tally.counts)]
+        await self._restore(counted, may_be_behind=True)
 
     async def share_admitted_alone(self) -> None:
-        await self._restore(list(self._admitted_alone))
+        await self._restore(list(self._admitted_alone), may_be_behind=False)
 
-    async def _restore(self, scope_keys: list[str]) -> None:
+    async def _restore(self, scope_keys: list[str], *, may_be_behind: bool) -> None:
         for batch in _in_batches(scope_keys):
             second = int(self._link.now())
-            owed = {key: self._admitted_alone.pop(key, Tally()) for key in batch}
-            request = []
-            for key, alone in owed.items():
-                known = self._ledger.tally(key, second)
+            scopes = []
+            for key in batch:
+                known, alone = self._ledger.tally(key, second), self._admitted_alone.pop(key, Tally())
                 alone.turn(known.at)
                 seen = [total - own for total, own in zip(known.counts, alone.counts, strict=True)]
-                request.append((known.born, known.at, seen, alone.counts))
-            keys = [self._counts_prefix + key for key in batch]
-            try:
-                async with self._link.deadline() as deadline:
-                    second, rows = await self._link.run(_RESTORE, keys, request, deadline)
-            except BaseException:
-                for key, alone in owed.items():
-                    self._admitted_alone.setdefault(key, Tally()).absorb(alone)
-                raise
-            self._remember(batch, rows, second)
+                scopes.append((known.born, known.at, seen, alone.counts))
+            receipt = self._link.key(f"receipt:{secrets.token_hex(8)}")
+            self._unconfirmed = _Restoration(batch, (may_be_behind, scopes), receipt)
+            await self._confirm_restoration()
+
+    async def _confirm_restoration(self) -> None:
+        """A call whose answer was lost may have run. Its receipt makes it safe to send again."""
+        if self._unconfirmed:
+            scope_keys, request, receipt = self._unconfirmed
+            keys = [*(self._counts_prefix + key for key in scope_keys), receipt]
+            async with self._link.deadline() as deadline:
+                second, rows = await self._link.run(_RESTORE, keys, request, deadline)
+            self._unconfirmed = None
+            self._remember(scope_keys, rows, second)
             self._ledger.count_own_slots_only()
 
     def _remember(self, scope_keys: Sequence[str], rows: list[int], second: int) -> None:

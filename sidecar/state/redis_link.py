@@ -4,21 +4,18 @@ import asyncio
 import hashlib
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from importlib import resources
 from typing import Any
 
 import orjson
-from redis.exceptions import NoScriptError, RedisClusterException, RedisError
+from redis.exceptions import NoScriptError
 
 from sidecar.config import RedisConfig
-from sidecar.state import redis_client
-from sidecar.state.redis_client import Client
+from sidecar.state.redis_client import Dialler
 from sidecar.state.store import Clock, StoreDown
 
 FORMAT = "v1"
 _LATE, _LOST = 1, 2  # As in lua/prelude.lua.
-_FAULTS = (RedisError, RedisClusterException, OSError)
 
 
 class Script:
@@ -36,7 +33,12 @@ class Deadline:
     def __init__(self, seconds: float) -> None:
         self._step = seconds / self._STEPS
         self._timeout = asyncio.timeout(None)
-        self.remaining = seconds
+        self._ends_at = 0.0
+
+    @property
+    def remaining(self) -> float:
+        """The least time that is left."""
+        return max(self._ends_at - time.monotonic(), (self._steps_left - 1) * self._step)
 
     async def __aenter__(self) -> "Deadline":
         await self._timeout.__aenter__()
@@ -51,7 +53,8 @@ class Deadline:
             raise StoreDown(f"no answer within {self._step * self._STEPS * 1000:.0f} ms") from None
 
     def _count_down(self, steps: int) -> None:
-        self.remaining = steps * self._step
+        self._steps_left = steps
+        self._ends_at = time.monotonic() + steps * self._step
         if steps:
             self._timer = asyncio.get_running_loop().call_later(self._step, self._count_down, steps - 1)
         else:
@@ -63,17 +66,17 @@ class Link:
         self,
         config: RedisConfig,
         clock: Clock | None,
-        connect: Callable[[RedisConfig], Client],
+        dialler: Dialler,
         record_duration: Callable[[float], None],
     ) -> None:
-        self.epoch = ""  # Names the present life of the fleet's data. A flush ends it.
         self._config = config
         self._clock = clock
-        self._connect = connect
+        self._dialler = dialler
         self._record_duration = record_duration
-        self._client: Client | None = None
         self._offset = time.time() - time.monotonic()
         self._epoch_key = self.key("epoch")
+        self._epoch = ""
+        self._serial = 0
 
     def key(self, name: str) -> str:
         # The braces are a hash tag: a Cluster runs a script only over keys of one slot.
@@ -85,16 +88,22 @@ class Link:
     def deadline(self) -> Deadline:
         return Deadline(self._config.timeout)
 
-    async def run(self, script: Script, keys: Sequence[str], request: object, deadline: Deadline) -> Any:
-        """Returns the second at which the script ran, and its result."""
+    def adopt_epoch(self, epoch: str) -> None:
+        if epoch != self._epoch:
+            self._epoch, self._serial = epoch, 0
+
+    async def run(
+        self, script: Script, keys: Sequence[str], request: object, deadline: Deadline, joining: bool = False
+    ) -> Any:
+        """Returns the second at which the script ran, and its result. Only `joining` accepts a new epoch."""
         while True:
-            sent = time.monotonic()
+            epoch, sent = self._epoch, time.monotonic()
             # A frozen Redis runs what it was sent once it thaws. By then this replica has decided alone.
             latest = self.now() + deadline.remaining
-            call = orjson.dumps([latest, self.epoch, self._clock() if self._clock else 0, request])
+            call = (latest, epoch, self._serial, joining, self._clock() if self._clock else 0, request)
             try:
-                status, second, micros, result = await self._evaluate(script, [*keys, self._epoch_key], call)
-            except _FAULTS as fault:
+                status, second, micros, serial, result = await self._evaluate(script, keys, call)
+            except Exception as fault:  # The client raises more kinds than its own, and none may escape.
                 raise StoreDown(str(fault) or type(fault).__name__) from None
             finally:
                 received = time.monotonic()
@@ -103,23 +112,15 @@ class Link:
             reading = second + micros / 1e6
             self._offset = min(max(self._offset, reading - received), reading - sent)
             if status == _LOST:
-                raise StoreDown("it lost its data")
+                raise StoreDown("it lost data")
             if status != _LATE:
+                if epoch == self._epoch and not joining:
+                    self._serial = max(self._serial, serial)
                 return second, result
 
-    async def hang_up(self) -> None:
-        """The next call dials afresh, and so finds the new master after a failover."""
-        client, self._client = self._client, None
-        if client is not None:
-            with suppress(*_FAULTS):
-                async with asyncio.timeout(1):
-                    await redis_client.disconnect(client)
-
-    async def _evaluate(self, script: Script, keys: list[str], call: bytes) -> Any:
-        if self._client is None:
-            self._client = self._connect(self._config)
-        execute: Callable[..., Any] = self._client.execute_command
+    async def _evaluate(self, script: Script, keys: Sequence[str], call: object) -> Any:
+        arguments = (len(keys) + 1, *keys, self._epoch_key, orjson.dumps(call))
         try:
-            return await execute("EVALSHA", script.sha, len(keys), *keys, call)
+            return await self._dialler.execute("EVALSHA", script.sha, *arguments)
         except NoScriptError:
-            return await execute("EVAL", script.source, len(keys), *keys, call)
+            return await self._dialler.execute("EVAL", script.source, *arguments)

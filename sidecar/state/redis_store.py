@@ -43,7 +43,8 @@ class RedisStore:
         self.recoveries = 0
         self.secrets: Sequence[bytes] = ()
         self._fail_open = config.fail_open
-        self._link = Link(config, clock, connect, record_duration)
+        self._dialler = redis_client.Dialler(config, connect)
+        self._link = Link(config, clock, self._dialler, record_duration)
         self._counters = Counters(self._link)
         self._writing = asyncio.Lock()
         self._next_batch: _Batch | None = None
@@ -60,7 +61,7 @@ class RedisStore:
             self._keeper.cancel()
             await asyncio.wait([self._keeper, *self._tasks])  # The last batches free this replica's slots.
         self.up = False
-        await self._link.hang_up()
+        await self._dialler.hang_up()
 
     def now(self) -> float:
         return self._link.now()
@@ -168,6 +169,8 @@ class RedisStore:
                     await asyncio.sleep(RETRY_SECONDS)
                 continue
             try:
+                if await self._dialler.master_moved():
+                    raise StoreDown("Sentinel named another master")
                 await self._heartbeat(self._link.deadline())
                 if time.monotonic() - renewed >= RENEW_SECONDS:
                     renewed = time.monotonic()
@@ -179,9 +182,8 @@ class RedisStore:
     async def _resume(self) -> None:
         try:
             async with self._writing:
-                await self._link.hang_up()
-                self._link.epoch = ""
-            await self._heartbeat(Deadline(DIAL_SECONDS))
+                await self._dialler.hang_up()
+            await self._heartbeat(Deadline(DIAL_SECONDS), joining=True)
             # A request may wait for one call and then make its own. Two must fit, or sharing would flap.
             async with self._link.deadline() as deadline:
                 for _ in range(2):
@@ -191,6 +193,7 @@ class RedisStore:
                 self._mark_up()
                 await self._counters.share_admitted_alone()
                 await self._counters.renew()
+            self._open_batch()  # For the slots that were freed meanwhile.
         except StoreDown as fault:
             self._go_alone(fault)
 
@@ -201,11 +204,10 @@ class RedisStore:
         self.recoveries += 1
         self._went_down.clear()
 
-    async def _heartbeat(self, limit: Deadline) -> None:
+    async def _heartbeat(self, limit: Deadline, joining: bool = False) -> None:
         request = (secrets.token_hex(8), [secret.decode() for secret in self.secrets], secrets.token_hex(32))
+        keys = [self._link.key("secrets")]
         async with limit as deadline:
-            _, (epoch, known) = await self._link.run(
-                _HEARTBEAT, [self._link.key("secrets")], request, deadline
-            )
-        self._link.epoch = epoch.decode()
+            _, (epoch, known) = await self._link.run(_HEARTBEAT, keys, request, deadline, joining)
+        self._link.adopt_epoch(epoch.decode())
         self.secrets = sorted(known)

@@ -6,55 +6,59 @@ for _, release in ipairs(releases) do
   redis.call('ZREM', KEYS[release[1]], release[2])
 end
 
+-- Across a reload, one batch may name a scope twice, with different limits over the same counts.
 local tallies, rows = {}, {}
-for number, scope in ipairs(scopes) do
-  local tally = load(KEYS[scope[1]])
-  tally.limits = scope[2]
-  if tally.limits[SLOTS] > 0 then
-    tally.slots_key = KEYS[scope[1] + 1]
-    redis.call('ZREMRANGEBYSCORE', tally.slots_key, '-inf', whole(second))
-    tally[SLOTS] = redis.call('ZCARD', tally.slots_key)
+for _, scope in ipairs(scopes) do
+  local key = KEYS[scope[1]]
+  local tally = tallies[key] or load(key)
+  tallies[key], scope.tally, scope.limits = tally, tally, scope[2]
+  if scope.limits[SLOTS] > 0 then
+    scope.slots_key = KEYS[scope[1] + 1]
+    redis.call('ZREMRANGEBYSCORE', scope.slots_key, '-inf', whole(second))
+    tally[SLOTS] = redis.call('ZCARD', scope.slots_key)
   end
-  tallies[number] = tally
   report(tally, rows)
 end
 
 -- A charge is {lease, scope, cost, scope, cost, ...}.
 local function fits(charge)
   for at = 2, #charge, 2 do
-    local tally = tallies[charge[at]]
-    local limits = tally.limits
+    local scope = scopes[charge[at]]
+    local tally, limits = scope.tally, scope.limits
     for window = 1, WINDOWS do
       if limits[window] > 0 and tally[window] + charge[at + 1] > limits[window] then
         return false
       end
     end
-    if tally.slots_key and tally[SLOTS] >= limits[SLOTS] then
+    if scope.slots_key and tally[SLOTS] >= limits[SLOTS] then
       return false
     end
   end
   return true
 end
 
+local changed = {}
 for _, charge in ipairs(charges) do
   if fits(charge) then
     for at = 2, #charge, 2 do
-      local tally = tallies[charge[at]]
+      local scope = scopes[charge[at]]
+      local tally = scope.tally
       for window = 1, WINDOWS do
         tally[window] = tally[window] + charge[at + 1]
       end
-      if tally.slots_key then
+      if scope.slots_key then
         tally[SLOTS] = tally[SLOTS] + 1
-        hold(tally.slots_key, charge[1])
+        hold(scope.slots_key, charge[1])
       end
-      tally.changed = true
+      changed[tally.key] = tally
     end
   end
 end
 
-for _, tally in ipairs(tallies) do
-  if tally.changed then
-    save(tally)
-  end
+for _, tally in pairs(changed) do
+  save(tally)
+end
+if next(changed) then
+  note_write()
 end
 return reply(rows)

@@ -2,8 +2,9 @@
 local SECRETS = KEYS[1]
 local new_epoch, known_secrets, new_secret = request[1], request[2], request[3]
 
-local epoch = redis.call('GET', EPOCH) or new_epoch
-redis.call('SET', EPOCH, epoch, 'EX', KEEP_SECONDS)
+epoch = epoch or new_epoch
+redis.call('HSET', EPOCH, 'id', epoch)
+redis.call('EXPIRE', EPOCH, KEEP_SECONDS)
 
 for _, secret in ipairs(known_secrets) do
   redis.call('SADD', SECRETS, secret)

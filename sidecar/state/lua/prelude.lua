@@ -1,10 +1,11 @@
--- The start of every script. The last key is the epoch; ARGV[1] is {deadline, epoch, clock, request}.
+-- The start of every script. The last key is the epoch, and ARGV[1] is the call that redis_link.py makes.
 local DONE, LATE, LOST = 0, 1, 2
 local KEEP_SECONDS = 35 * 86400 -- Outlasts any month.
 local EPOCH = KEYS[#KEYS]
 
 local call = cjson.decode(ARGV[1])
-local deadline, known_epoch, injected_clock, request = call[1], call[2], call[3], call[4]
+local deadline, known_epoch, known_serial, joining, injected_clock, request =
+  call[1], call[2], call[3], call[4], call[5], call[6]
 
 local second, micros
 if injected_clock > 0 then
@@ -15,8 +16,16 @@ else
   second, micros = tonumber(time[1]), tonumber(time[2])
 end
 
-local function reply(result)
-  return {DONE, second, micros, result}
+-- The epoch names the present life of the fleet's data, and the serial counts the writes to its counts.
+local life = redis.call('HMGET', EPOCH, 'id', 'serial')
+local epoch, serial = life[1], tonumber(life[2]) or 0
+
+local function reply(result, status)
+  return {status or DONE, second, micros, serial, result}
+end
+
+local function note_write()
+  serial = redis.call('HINCRBY', EPOCH, 'serial', 1)
 end
 
 -- Redis formats a Lua number as a float, which is slow and may round.
@@ -25,8 +34,13 @@ local function whole(number)
 end
 
 if second + micros / 1e6 > deadline then
-  return {LATE, second, micros, 0}
+  return reply(0, LATE)
 end
-if known_epoch ~= '' and redis.call('GET', EPOCH) ~= known_epoch then
-  return {LOST, second, micros, 0}
+if epoch == known_epoch and serial < known_serial then
+  -- An older snapshot or a lagging replica took over. Ending the epoch tells the rest of the fleet.
+  redis.call('DEL', EPOCH)
+  epoch, serial = false, 0
+end
+if epoch ~= known_epoch and not joining then
+  return reply(0, LOST)
 end

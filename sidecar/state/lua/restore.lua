@@ -1,30 +1,39 @@
 -- After a fault: raises each count to what a replica last saw, and adds what it admitted alone.
-local rows = {}
-for number, known in ipairs(request) do
-  local born, at = known[1], known[2]
-  local seen, alone = turned(known[3], at), turned(known[4], at)
-  local tally = load(KEYS[number])
+local RECEIPT, RECEIPT_SECONDS = KEYS[#KEYS - 1], 86400
+local may_be_behind, scopes = request[1], request[2]
 
-  if born == tally.born then
-    for window = 1, WINDOWS do
-      tally[window] = math.max(tally[window], seen[window])
-    end
-  else
-    -- The hash was lost, so what it holds now came on top of what was seen. Every replica saw some
-    -- of the same past: `restored` remembers the most that any has put back, so it is added once.
+-- Every replica saw some of the same past. `restored` is how much of it the hash holds, and `born` is
+-- when it began to count on top of that. So each part of the past is put back once, in any order.
+local function restore(tally, born, seen, alone)
+  local is_newer = tally.born > born
+  local restored = tally
+  if is_newer then
     local earlier = cjson.decode(redis.call('HGET', tally.key, 'restored') or '[0,[]]')
-    local restored = turned(earlier[2], earlier[1])
-    for window = 1, WINDOWS do
-      tally[window] = tally[window] + math.max(seen[window] - restored[window], 0)
-      restored[window] = math.max(seen[window], restored[window])
-    end
-    redis.call('HSET', tally.key, 'restored', cjson.encode({second, restored}))
+    restored = turned(earlier[2], earlier[1])
   end
 
+  local past = {}
   for window = 1, WINDOWS do
-    tally[window] = tally[window] + alone[window]
+    past[window] = math.max(seen[window], restored[window])
+    tally[window] = tally[window] + past[window] - restored[window] + alone[window]
+  end
+  if is_newer or may_be_behind then
+    tally.born = is_newer and tally.born or math.max(milliseconds, born + 1)
+    redis.call('HSET', tally.key, 'born', whole(tally.born), 'restored', cjson.encode({second, past}))
   end
   save(tally)
+end
+
+-- A replica that got no answer sends the same call again.
+local is_new = redis.call('SET', RECEIPT, '', 'NX', 'EX', RECEIPT_SECONDS)
+
+local rows = {}
+for number, known in ipairs(scopes) do
+  local tally = load(KEYS[number])
+  if is_new then
+    restore(tally, known[1], turned(known[3], known[2]), turned(known[4], known[2]))
+  end
   report(tally, rows)
 end
+note_write()
 return reply(rows)

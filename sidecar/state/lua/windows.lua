@@ -12,6 +12,7 @@ local function day_of_month(days_since_1970)
   return day_of_year - math.floor((153 * month + 2) / 5) + 1
 end
 
+local milliseconds = second * 1000 + math.floor(micros / 1000)
 local midnight = second - second % 86400
 local month_start = midnight - (day_of_month(math.floor(second / 86400)) - 1) * 86400
 local starts = {second, second - second % 60, second - second % 3600, midnight, month_start}
@@ -28,7 +29,7 @@ local function load(key)
   local stored = redis.call('HMGET', key, 'second', 'minute', 'hour', 'day', 'month', 'at', 'born')
   local at = tonumber(stored[6]) or 0
   local tally = turned(stored, at)
-  tally.key, tally.at, tally.born = key, at, tonumber(stored[7]) or second * 1000 + math.floor(micros / 1000)
+  tally.key, tally.at, tally.born = key, at, tonumber(stored[7]) or milliseconds
   return tally
 end
 
