@@ -11,11 +11,14 @@ from sidecar.proxy.snapshot import Snapshot
 from sidecar.proxy.target import Target
 from sidecar.state.board import Board
 from sidecar.state.store import Store, StoreDown
-from sidecar.upstream.interface import Request, UpstreamError
+from sidecar.upstream.interface import Reply, Request, UpstreamError
 from sidecar.version import VERSION
 
 _LONGEST_WAIT_SECONDS = 10.0
+_LONGEST_PROBE_SECONDS = 30.0
+_LAST_WORDS_SECONDS = 1.0
 _LOOKS_PER_INTERVAL = 10
+_TAKEN = b"taken"
 _HELLO = {
     "protocolVersion": mcp.HANDSHAKE_VERSIONS[-1],
     "capabilities": {},
@@ -33,6 +36,7 @@ class Probes:
         self._running: set[str] = set()
 
     async def keep_probing(self) -> None:
+        self._running.clear()
         async with asyncio.TaskGroup() as probes:
             while True:
                 snapshot = self._snapshot()
@@ -48,12 +52,16 @@ class Probes:
                 await asyncio.sleep(min(settings.probe_interval / _LOOKS_PER_INTERVAL, 1))
 
     async def _probe_if_elected(self, target: Target, interval: float) -> None:
+        turn = f"probe:{target.key}"
         try:
             with suppress(StoreDown):  # Alone, each replica probes for itself.
-                if await self._store.swap(f"probe:{target.key}", b"", b"taken", interval):
+                if await self._store.swap(turn, b"", _TAKEN, _LONGEST_PROBE_SECONDS):
                     return
-            with suppress(UpstreamError):
-                await self._probe(target)
+            with suppress(UpstreamError, TimeoutError):
+                async with asyncio.timeout(_LONGEST_PROBE_SECONDS):
+                    await self._probe(target)
+            with suppress(StoreDown):  # The others may not have heard the result yet.
+                await self._store.swap(turn, _TAKEN, _TAKEN, interval)
         finally:
             self._running.discard(target.key)
 
@@ -65,14 +73,25 @@ class Probes:
             request = _request(target, "POST", content, body=_INITIALIZE)
         contact = self._line.contact(target, "probe")
         reply = await contact.send(target.upstream, request)
-        contact.conclude()
         try:
-            with suppress(UpstreamError):
-                await reply.read()  # Hanging up in the middle of a handshake makes servers log errors.
+            await reply.read()
+            contact.conclude()
+            await _hear_out(reply)
+        except UpstreamError as error:
+            if reply.status < 500:  # A failing status has been counted already.
+                contact.broke(error)
         finally:
             reply.close()
         if session := reply.headers.get(mcp.SESSION_HEADER):
             (await target.upstream.send(_request(target, "DELETE", {mcp.SESSION_HEADER: session}))).close()
+
+
+async def _hear_out(reply: Reply) -> None:
+    """Hanging up in the middle of a handshake makes servers log errors."""
+    with suppress(UpstreamError, TimeoutError):
+        async with asyncio.timeout(_LAST_WORDS_SECONDS):
+            while await reply.read():
+                pass
 
 
 def _request(

@@ -22,6 +22,7 @@ class Admin:
         self.pages = {"/admin/api/targets": self._targets, "/admin/api/usage": self._usage}
 
     async def _targets(self, snapshot: Snapshot) -> Json:
+        await self._board.sync()
         usage = await self._store.usage([target.scope for target in snapshot.all_targets])
         page: Json = {"mcpServers": [], "agents": []}
         for target, counts in zip(snapshot.all_targets, usage, strict=True):

@@ -39,6 +39,7 @@ class Scrape:
 
     async def serve(self, exchange: Exchange) -> None:
         snapshot = exchange.snapshot
+        await self._board.sync()
         families = [*await self._usage(snapshot), *self._condition(snapshot), *self._load(snapshot)]
         families += self._metrics.registry.collect()
         exchange.reply(200, Headers({"Content-Type": _CONTENT_TYPE}), generate_latest(_Collected(families)))

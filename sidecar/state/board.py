@@ -15,10 +15,11 @@ from sidecar.state.store import Store, StoreDown
 log = logging.getLogger(__name__)
 
 SYNC_SECONDS = 0.25
-CALM_WRITE_SECONDS = 1.0  # Good news that changes nothing is written at most this often.
+CALM_WRITE_SECONDS = 0.5  # Good news that changes nothing is written at most this often.
 RECENT_SUCCESS_SECONDS = 5.0
 TRIAL_SECONDS = 5.0
-_SHORTEST_SYNC_GAP = 0.01
+_SHORTEST_SYNC_GAP = 0.05
+_WRITE_ATTEMPTS = 3
 _ELECTION_GAP = 0.1
 
 
@@ -26,8 +27,9 @@ _ELECTION_GAP = 0.1
 class _Entry:
     stored: bytes = b""  # The store's text when last seen.
     base: Record = field(default_factory=Record)
+    sending: list[Observation] = field(default_factory=list)
     unsent: list[Observation] = field(default_factory=list)
-    view: Record = field(default_factory=Record)  # `base` after `unsent`.
+    view: Record = field(default_factory=Record)  # `base` after `sending` and `unsent`, but for calm news.
     heard_at: float = 0.0
     trusted_until: float = 0.0
     next_election: float = 0.0
@@ -51,10 +53,14 @@ class Board:
         self._recoveries = store.recoveries
         self._abandoned: list[Trial] = []
         self._news = asyncio.Event()
+        self._syncing = asyncio.Lock()
 
     def record(self, target: str) -> Record:
         entry = self._entry(target)
-        return self._fold(entry.base, entry.unsent)
+        record = entry.base
+        for seen in (*entry.sending, *entry.unsent):
+            record = record.after(seen, self.breaker)
+        return record
 
     def breaker_state(self, target: str) -> str:
         return self._entry(target).view.breaker(self._store.now()) if self.breaker.enabled else "closed"
@@ -97,7 +103,7 @@ class Board:
     def observe(self, target: str, seen: Observation) -> None:
         entry = self._entry(target)
         if seen.finding is Finding.SLOW and entry.heard_at > seen.waiting_since:
-            seen = seen._replace(waiting_since=0.0)  # Any answer on record now excuses it.
+            seen = seen._replace(finding=Finding.BUSY)  # That answer is not on record until it ends.
         else:
             entry.trusted_until = seen.at + RECENT_SUCCESS_SECONDS if seen.finding.is_answer else 0.0
         if seen.is_trial:
@@ -123,23 +129,25 @@ class Board:
             await asyncio.sleep(_SHORTEST_SYNC_GAP)
 
     async def sync(self) -> None:
+        """Report what this replica saw, and learn what the others did."""
+        await asyncio.shield(self._sync())  # A write that is cut short might be counted twice.
+
+    async def _sync(self) -> None:
+        async with self._syncing:
+            # At once, or a replica that writes without pause would always get in first.
+            for _ in range(_WRITE_ATTEMPTS):
+                if await self._trade_records():
+                    return
+            self._news.set()
+
+    async def _trade_records(self) -> bool:
+        """False if another replica had changed a record, which must then be written again."""
         if self._recoveries != self._store.recoveries:
             self._recoveries, self._cursor = self._store.recoveries, 0
             self._unsent.update(target for target, entry in self._entries.items() if entry.base.checked_at)
 
-        calm_before = self._store.now() - CALM_WRITE_SECONDS
-        sending: dict[str, tuple[list[Observation], Record]] = {}
-        for target in list(self._unsent):
-            entry = self._entries[target]
-            is_routine = entry.base.is_calm and len(entry.unsent) == 1 and entry.view.is_calm
-            if not is_routine or entry.base.checked_at <= calm_before:
-                sending[target] = (entry.unsent, self._fold(entry.base, entry.unsent))
-                entry.unsent = []
-                self._unsent.discard(target)
-        writes = {
-            target: (self._entries[target].stored, new.encode()) for target, (_, new) in sending.items()
-        }
-
+        drafts = self._draft_records()
+        writes = {target: (self._entries[target].stored, new.encode()) for target, new in drafts.items()}
         try:
             while self._abandoned:
                 trial = self._abandoned.pop()
@@ -148,28 +156,37 @@ class Board:
         except StoreDown:  # The record is this replica's own until sharing resumes.
             changed, rejected = {}, set()
 
-        for target, (observations, new) in sending.items():
+        self._unsent |= rejected
+        for target in drafts.keys() - rejected:
             entry = self._entries[target]
-            if target in rejected:
-                entry.unsent[:0] = observations
-                self._unsent.add(target)
-                self._news.set()
-            else:
-                if new.open_until and not entry.base.open_until:
-                    self._on_opened(target)
-                self._adopt(target, new)
+            entry.sending.clear()
+            if drafts[target].open_until > entry.base.open_until:
+                self._on_opened(target)
+            self._adopt(target, drafts[target])
         for target, text in changed.items():
-            self._receive(target, text, is_own=target in writes and text == writes[target][1])
+            self._receive(target, text)
+        return not rejected
 
-    def _receive(self, target: str, text: bytes, *, is_own: bool) -> None:
-        entry = self._entry(target)
+    def _draft_records(self) -> dict[str, Record]:
+        calm_before = self._store.now() - CALM_WRITE_SECONDS
+        drafts = {}
+        for target in list(self._unsent):
+            entry = self._entries[target]
+            is_routine = entry.base.is_calm and len(entry.unsent) == 1 and entry.view.is_calm
+            if not is_routine or entry.base.checked_at <= calm_before:
+                drafts[target] = self.record(target)
+                entry.sending += entry.unsent
+                entry.unsent.clear()
+                self._unsent.discard(target)
+        return drafts
+
+    def _receive(self, target: str, text: bytes) -> None:
+        entry, record = self._entry(target), Record.decode(text)
         entry.stored = text
-        if not is_own:
-            record = Record.decode(text)
-            if record.checked_at >= entry.base.checked_at:
-                self._adopt(target, record)
-            else:  # The store is behind what this replica learned during a fault.
-                self._unsent.add(target)
+        if record.checked_at >= entry.base.checked_at:
+            self._adopt(target, record)
+        else:  # The store is behind what this replica learned during a fault.
+            self._unsent.add(target)
 
     def _adopt(self, target: str, record: Record) -> None:
         entry = self._entries[target]
@@ -178,12 +195,7 @@ class Board:
         elif entry.base.open_until and not record.open_until:
             log.info("The breaker of %s is closed again", target)
         entry.base = record
-        entry.view = self._fold(record, entry.unsent)
-
-    def _fold(self, record: Record, observations: list[Observation]) -> Record:
-        for seen in observations:
-            record = record.after(seen, self.breaker)
-        return record
+        entry.view = self.record(target)
 
     def _entry(self, target: str) -> _Entry:
         return self._entries.get(target) or self._entries.setdefault(target, _Entry())

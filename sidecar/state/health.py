@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from typing import NamedTuple
 
-import orjson
+from pydantic import TypeAdapter, ValidationError
 
 from sidecar.config import BreakerConfig
 
@@ -16,11 +16,10 @@ _REMEMBERED_FAILURES = 16
 
 class Finding(Enum):
     FINE = "fine"
-    FAULTY = (
-        "faulty"  # Bad for health, but the target is there: one caller's input must not shut out the rest.
-    )
+    FAULTY = "faulty"  # Bad for health, but the target is there. One caller's input must not shut out all.
     ABSENT = "absent"
     SLOW = "slow"  # Absent, unless it answered someone else meanwhile.
+    BUSY = "busy"  # Slow, and known to have answered someone else. Only health takes note.
 
     @classmethod
     def of_status(cls, status: int) -> "Finding":
@@ -43,7 +42,8 @@ class Observation(NamedTuple):
     is_trial: bool = False
 
 
-class Streak(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Streak:
     """Failures in a row. The last few keep their times, so that a success reported late can split them."""
 
     succeeded_at: float = 0.0
@@ -110,11 +110,14 @@ class Record:
             if absences.length >= breaker.failure_threshold:
                 return replace(self, absences=absences)
             return replace(self, absences=absences, open_until=0.0, open_for=0.0)
-        if seen.finding is Finding.SLOW and self.absences.succeeded_at > seen.waiting_since:
+        # Slowness is dated at its start, so any answer since then excuses it, however late that is reported.
+        absent_at = seen.waiting_since if seen.finding is Finding.SLOW else seen.at
+        if seen.finding is Finding.BUSY or absent_at < self.absences.succeeded_at:
             return self
 
-        absences = self.absences.after_failure(seen.at)
-        if self.open_until and seen.is_trial:
+        absences = self.absences.after_failure(absent_at)
+        # Trials that hang overlap. Only the first of them to fail lengthens the wait.
+        if seen.is_trial and 0 < self.open_until <= seen.waiting_since:
             open_for = min(2 * self.open_for, breaker.max_open_duration)
         elif not self.open_until and breaker.enabled and absences.length >= breaker.failure_threshold:
             open_for = breaker.open_duration
@@ -123,14 +126,15 @@ class Record:
         return replace(self, absences=absences, open_until=seen.at + open_for, open_for=open_for)
 
     def encode(self) -> bytes:
-        return orjson.dumps(self, default=Streak._asdict)
+        return _RECORD.dump_json(self)
 
     @classmethod
     def decode(cls, text: bytes) -> "Record":
         """Fields that a neighbouring release added are passed over, and those it lacks take defaults."""
-        stored = orjson.loads(text)
-        known = {name: stored[name] for name in cls.__slots__ if name in stored}
-        for name in known.keys() & {"failures", "absences"}:
-            streak = known[name]
-            known[name] = Streak(streak["succeeded_at"], tuple(streak["recent"]), streak["earlier"])
-        return cls(**known)
+        try:
+            return _RECORD.validate_json(text)
+        except ValidationError:  # An empty record is older than any other, so it is soon written over.
+            return cls()
+
+
+_RECORD = TypeAdapter(Record)

@@ -85,15 +85,14 @@ class Metrics:
         if outcome == "refused":
             self.refusals(kind, target, request.reason).inc()
         if request.tool:
-            self.tool_calls(target, self._tool_label(target, request.tool, outcome), outcome).inc()
+            self.tool_calls(target, self._tool_label(request), outcome).inc()
 
-    def _tool_label(self, target: str, tool: str, outcome: str) -> str:
-        known = self._tools[target]
-        if tool not in known:
-            if outcome != "ok" or len(known) >= MOST_TOOLS:  # An invented name does not work.
-                return "other"
-            known.add(tool)
-        return tool
+    def _tool_label(self, request: Summary) -> str:
+        known = self._tools[request.target]
+        # An invented name never works, but it can be accepted with a 202 or redirected.
+        if request.outcome == "ok" and request.status == 200 and len(known) < MOST_TOOLS:
+            known.add(request.tool)
+        return request.tool if request.tool in known else "other"
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(f"sidecar_{name}_total", meaning, labels, registry=self.registry)
