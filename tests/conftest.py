@@ -64,10 +64,9 @@ def dead_url():
 def start_gateway(cleanup, target, clock):
     """Start a replica in front of `target`, or of `target_url`. See `configuration` for the keys."""
     # Imported here, so that tests of the lower layers do not need the whole gateway to load.
+    from sidecar.config import from_mapping
     from sidecar.server.connection import Patience
     from sidecar.server.replica import Replica
-
-    from sidecar.config import from_mapping
 
     async def start(target_url=target.url, *, patience=None, clock=clock, **keys):
         config = from_mapping(configuration(target_url, **keys)).config

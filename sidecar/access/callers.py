@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from sidecar.access import globs
+from sidecar.access.policy import Policy, Rules
 from sidecar.config import GroupConfig, Limits, UserConfig
 from sidecar.state.limits import LIMIT_FIELDS, TOTAL, Scope
 
@@ -12,6 +13,7 @@ class Group:
         self.name = name
         self.config = config
         self.scope = Scope("group", name, config.limits)
+        self.rules = Rules(config.tools) if config.tools else None
         self._reaches = {"mcp": globs.any_of(config.mcp_servers), "agent": globs.any_of(config.agents)}
 
     def may_reach(self, kind: str, target: str) -> bool:
@@ -38,6 +40,16 @@ class Caller:
 
     def may_reach(self, kind: str, target: str) -> bool:
         return any(group.may_reach(kind, target) for group in self.groups)
+
+    def policy(self, server: str) -> Policy | None:
+        """None where some group lets the caller use all of the server's tools."""
+        binding = []
+        for group in self.groups:
+            if group.may_reach("mcp", server):
+                if group.rules is None or not group.rules.bear_on(server):
+                    return None
+                binding.append(group.rules)
+        return Policy(server, binding)
 
 
 def _effective_limits(own: Limits, groups: Sequence[Group]) -> Limits:

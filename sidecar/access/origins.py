@@ -19,6 +19,7 @@ _EXPOSED = (
 class Origins:
     def __init__(self, config: Config) -> None:
         self._hosts = {"localhost", *(host_name(host) for host in config.allowed_hosts)}
+        self._own_host = None if config.listen.host in EVERY_INTERFACE else host_name(config.listen.host)
         self._origins = set(config.allowed_origins)
         if config.listen.host in EVERY_INTERFACE and not config.allowed_hosts:
             self._hosts.add("*")
@@ -33,6 +34,12 @@ class Origins:
         if name not in self._hosts and "*" not in self._hosts and not _is_ip(name):
             message = "The gateway does not answer to this Host. Its operator can add it to allowedHosts."
             raise Refusal(421, "host_not_allowed", message)
+
+    def check_own_host(self, host: str) -> None:
+        """For an embedded gateway, which nobody should know by any other name."""
+        name = host_name(host)
+        if name != self._own_host and not _is_loopback_name(name):
+            raise Refusal(421, "host_not_allowed", "The gateway answers only to the host in its own URL.")
 
     def cors_headers(self, origin: str) -> dict[str, str]:
         if origin.lower() not in self._origins and "*" not in self._origins and not _is_loopback(origin):
@@ -66,10 +73,10 @@ def _is_ip(name: str) -> bool:
     return True
 
 
-def is_loopback_name(name: str) -> bool:
+def _is_loopback_name(name: str) -> bool:
     return name == "localhost" or (_is_ip(name) and ip_address(name).is_loopback)
 
 
 def _is_loopback(origin: str) -> bool:
     scheme, _, authority = origin.partition("://")
-    return scheme in ("http", "https") and is_loopback_name(host_name(authority))
+    return scheme in ("http", "https") and _is_loopback_name(host_name(authority))

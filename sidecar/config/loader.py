@@ -1,6 +1,6 @@
 """From a file, variables and flags to a checked `Config`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,7 +19,6 @@ from sidecar.config.section import Section
 from sidecar.config.shapes import blocks, keys_of
 from sidecar.config.tidy import tidy
 from sidecar.config.traefik import unwrap
-from sidecar.config.unbuilt import check_built
 
 _Section = TypeVar("_Section", bound=Section)
 _ROOT = keys_of(Config)
@@ -39,7 +38,7 @@ def load(path: Path | None = None, flags: Mapping[str, object] | None = None) ->
 
     `flags` has top-level keys in either spelling. One whose value is None was not given.
     """
-    loading = _Loading(References(), check_built)
+    loading = _Loading(References())
     dotenv, environment = loading.dotenv(), overrides.environment()
     loading.references.variables = dotenv | environment
     named = path or environment.get(_CONFIG_VARIABLE) or dotenv.get(_CONFIG_VARIABLE)
@@ -51,7 +50,7 @@ def load(path: Path | None = None, flags: Mapping[str, object] | None = None) ->
 
 def from_mapping(data: Mapping[str, Any], base_dir: Path | None = None) -> Loaded:
     """Check `data` as if it were a file in `base_dir`. Neither `.env` nor SIDECAR_* variables apply."""
-    loading = _Loading(References((base_dir or Path()).absolute()), lambda path, report: None)
+    loading = _Loading(References((base_dir or Path()).absolute()))
     try:
         document = loading.unwrapped(data)
     except ValueError as error:
@@ -62,10 +61,9 @@ def from_mapping(data: Mapping[str, Any], base_dir: Path | None = None) -> Loade
 class _Loading:
     """One attempt to load. It goes on past every problem that it can, to report them together."""
 
-    def __init__(self, references: References, check_key: Callable[[KeyPath, Report], None]) -> None:
+    def __init__(self, references: References) -> None:
         self.references = references
         self.report = Report()
-        self._check_key = check_key
 
     def dotenv(self) -> dict[str, str]:
         path = self.references.locate(".env")
@@ -107,8 +105,6 @@ class _Loading:
         for keys, block, block_path in blocks(keys_of(section), value, path):
             for key, message in keys.section.conflicts(block):
                 self.report.problem((*block_path, key), message)
-            for key in block:
-                self._check_key((*block_path, key), self.report)
         try:
             return section.model_validate(value, context=self.references)
         except ValidationError as error:

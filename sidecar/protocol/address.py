@@ -34,7 +34,7 @@ def _parameter_names(pair: str) -> set[str]:
 class TargetUrl:
     """A target's configured URL. A `reference` is a path with its query, as in a request line."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, host_header: str = "") -> None:
         parts = urlsplit(url)
         self.scheme = parts.scheme
         self.host = (parts.hostname or "").encode("idna").decode()
@@ -52,6 +52,7 @@ class TargetUrl:
         self._fixed_names = {
             name for pair in self._query.split("&") if pair for name in _parameter_names(pair)
         }
+        self._host_header = host_header.lower()
         self._stem = self.path.rstrip("/")
 
     def reference(self, rest: str = "", query: str = "") -> str:
@@ -71,12 +72,21 @@ class TargetUrl:
         """What `path` adds to the target's own path, or None if it lies elsewhere."""
         return path[len(self._stem) :] if f"{path}/".startswith(f"{self._stem}/") else None
 
-    def resolve(self, link: str, requested: str) -> SplitResult | None:
+    def _resolve(self, link: str, requested: str) -> SplitResult | None:
         """A link from the target's reply to `requested`, made absolute. None if it is no URL."""
         try:
             return urlsplit(urljoin(f"{self.scheme}://{self.authority}{requested}", link))
         except ValueError:
             return None
+
+    def endpoint(self, announced: bytes, requested: str) -> tuple[str, str] | None:
+        """The path and query that an HTTP+SSE server announces. Whatever host it names is passed over."""
+        link = self._resolve(announced.decode(errors="replace").strip(), requested)
+        if link is None or not link.path.startswith("/"):
+            return None
+        return quote(link.path, safe=_URL_CHARACTERS), quote(
+            self.callers_query(link.query), safe=_URL_CHARACTERS
+        )
 
     def slash_redirect(self, location: str, requested: str) -> str | None:
         """Where to ask again, if `location` only adds or drops the final slash."""
@@ -95,8 +105,8 @@ class TargetUrl:
         return urlunsplit(("", "", public_url + rest, self.callers_query(link.query), link.fragment))
 
     def _own(self, location: str, requested: str) -> SplitResult | None:
-        link = self.resolve(location, requested)
+        link = self._resolve(location, requested)
         # The scheme is left out: a target behind a TLS terminator often gets its own wrong.
         implied = f":{_DEFAULT_PORTS[self.scheme]}"
-        is_own = link and link.netloc.lower().removesuffix(implied) == self.authority.removesuffix(implied)
-        return link if is_own else None
+        names = (self.authority.removesuffix(implied), self._host_header.removesuffix(implied))
+        return link if link and link.netloc and link.netloc.lower().removesuffix(implied) in names else None

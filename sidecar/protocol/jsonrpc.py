@@ -10,6 +10,12 @@ import orjson
 from sidecar.protocol.refusal import Refusal
 
 MAX_DEPTH = 128
+MAX_BATCH = 1000  # Each member costs memory and, when refused, an answer of its own.
+
+PARSE_ERROR = -32700
+METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
 
 RequestId = str | int | float | None
 Json = dict[str, Any]
@@ -80,6 +86,8 @@ def read(body: bytes) -> Rpc | None:
     members = document if is_batch else (document,)
     if not any(map(_looks_like_message, members)):
         return None
+    if len(members) > MAX_BATCH:
+        raise Refusal(413, "too_large", f"The batch has more than {MAX_BATCH} messages. Split it.")
     rpc = Rpc([], is_batch)
     for member in members:
         rpc.messages.append(_read_message(member, rpc))
@@ -154,6 +162,25 @@ def dump(document: object) -> bytes:
         return orjson.dumps(document)
     except orjson.JSONEncodeError:  # An integer past 64 bits, a lone surrogate or deep nesting.
         return json.dumps(document, separators=(",", ":")).encode()
+
+
+def request(request_id: RequestId, method: str, params: Json) -> Json:
+    return {"jsonrpc": "2.0", "id": request_id, "method": method, "params": params}
+
+
+def notification(method: str, params: Json) -> Json:
+    return {"jsonrpc": "2.0", "method": method, "params": params}
+
+
+def error(request_id: RequestId, code: int, message: str, data: object = None) -> Json:
+    details = {} if data is None else {"data": data}
+    return {"jsonrpc": "2.0", "id": request_id, "error": {"code": code, "message": message, **details}}
+
+
+def error_code(response: object) -> int | None:
+    failure = response.get("error") if isinstance(response, dict) else None
+    code = failure.get("code") if isinstance(failure, dict) else None
+    return code if isinstance(code, int) else None
 
 
 def result(request_id: RequestId, value: Json) -> Json:

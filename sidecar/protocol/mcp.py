@@ -18,7 +18,8 @@ HANDSHAKE_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 
 LISTEN = "subscriptions/listen"
 CANCELLED = "notifications/cancelled"
-_UPKEEP = frozenset(["initialize", "server/discover", "ping", LISTEN])
+HANDSHAKES = ("initialize", "server/discover")
+_UPKEEP = frozenset([*HANDSHAKES, "ping", LISTEN])
 METHODS = _UPKEEP | {
     "completion/complete",
     "logging/setLevel",
@@ -82,26 +83,21 @@ def _decode_header(value: str) -> str | None:
         return None
 
 
-def handshake_result(request: Json, server: Json, capabilities: Json) -> Json | None:
-    """The result of a handshake of either era, or of a ping. None for any other request."""
-    match request.get("method"):
-        case "initialize":
-            params = request.get("params")
-            asked = params.get("protocolVersion") if isinstance(params, dict) else None
-            version = asked if asked in HANDSHAKE_VERSIONS else HANDSHAKE_VERSIONS[-1]
-            return {"protocolVersion": version, "capabilities": capabilities, "serverInfo": server}
-        case "server/discover":
-            return {
-                "resultType": "complete",
-                "supportedVersions": [STATELESS_VERSION],
-                "capabilities": capabilities,
-                "ttlMs": 0,
-                "cacheScope": "private",
-                "_meta": {"io.modelcontextprotocol/serverInfo": server},
-            }
-        case "ping":
-            return {}
-    return None
+def handshake_result(request: Json, server: Json, capabilities: Json) -> Json:
+    """The result of a handshake of either era."""
+    if request["method"] == "initialize":
+        params = request.get("params")
+        asked = params.get("protocolVersion") if isinstance(params, dict) else None
+        version = asked if asked in HANDSHAKE_VERSIONS else HANDSHAKE_VERSIONS[-1]
+        return {"protocolVersion": version, "capabilities": capabilities, "serverInfo": server}
+    return {
+        "resultType": "complete",
+        "supportedVersions": [STATELESS_VERSION],
+        "capabilities": capabilities,
+        "ttlMs": 0,
+        "cacheScope": "private",
+        "_meta": {"io.modelcontextprotocol/serverInfo": server},
+    }
 
 
 def outcome_of(response: Json) -> str:

@@ -44,7 +44,7 @@ class Refusal(Exception):
         """The form for a request that is not JSON-RPC."""
         return {"error": {"code": str(self.status), "type": self.type, "message": self.message}}
 
-    def answer(self, request_id: object, kind: str) -> dict[str, Any]:
+    def answer(self, request_id: Any, kind: str) -> dict[str, Any]:
         """The JSON-RPC form, which is the only one that MCP and A2A clients show."""
         error = {"code": self.code, "type": self.type, "message": self.message, "data": self._data(kind)}
         return {"jsonrpc": "2.0", "id": request_id, "error": error}

@@ -47,11 +47,11 @@ class Framer:
 class Event:
     name: bytes
     data: bytes
-    has_id: bool
+    id: bytes
 
 
 def parse(raw: bytes) -> Event:
-    name, data, has_id = b"", [], False
+    name, data, event_id = b"", [], b""
     for line in raw.removeprefix(_BYTE_ORDER_MARK).splitlines():
         field, _, value = line.partition(b":")
         if field == b"data":
@@ -59,8 +59,8 @@ def parse(raw: bytes) -> Event:
         elif field == b"event":
             name = value.removeprefix(b" ")
         elif field == b"id":
-            has_id = bool(value.strip())
-    return Event(name, b"\n".join(data), has_id)
+            event_id = value.removeprefix(b" ")
+    return Event(name, b"\n".join(data), event_id)
 
 
 def encode(data: bytes) -> bytes:

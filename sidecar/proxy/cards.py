@@ -19,11 +19,8 @@ def rewrite_if_card(exchange: Exchange) -> None:
             response | {"result": rewritten(card)} if isinstance(card, dict) and a2a.is_card(card) else None
         )
 
-    if exchange.rpc:
-        if any(message.method in a2a.EXTENDED_CARD_METHODS for message in exchange.rpc.messages):
-            exchange.editors.append(in_result)
     # By its ending, because a REST interface may lie under a path or a tenant.
-    elif exchange.method in ("GET", "HEAD") and a2a.plain_path(exchange.rest).endswith(
-        exchange.target.card_paths
-    ):
+    if a2a.plain_path(exchange.rest).endswith(exchange.target.card_paths):
         exchange.editors.append(in_body)
+    if exchange.rpc and any(message.method in a2a.EXTENDED_CARD_METHODS for message in exchange.rpc.messages):
+        exchange.editors.append(in_result)

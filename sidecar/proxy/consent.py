@@ -7,6 +7,7 @@ from urllib.parse import urlencode, urlsplit
 from sidecar.access.callers import Caller
 from sidecar.protocol import jsonrpc, mcp
 from sidecar.protocol.headers import Headers
+from sidecar.protocol.jsonrpc import Json
 from sidecar.protocol.refusal import Refusal
 from sidecar.proxy.exchange import Exchange
 from sidecar.proxy.target import Target
@@ -65,11 +66,9 @@ def stand_in(exchange: Exchange, needed: ConsentNeeded) -> None:
         raise needed
     if not exchange.rpc.ids:
         return exchange.reply(202, Headers())
-    request = (
-        jsonrpc.load(exchange.body) if exchange.summary.method in ("initialize", "server/discover") else {}
-    )
-    server = {"name": exchange.target.name, "version": VERSION}
-    result = mcp.handshake_result(request or {}, server, {"tools": {}, "resources": {}, "prompts": {}})
-    if result is None:
+    if exchange.summary.method not in mcp.HANDSHAKES:
         raise needed
+    server = {"name": exchange.target.name, "version": VERSION}
+    capabilities: Json = {"tools": {}, "resources": {}, "prompts": {}}
+    result = mcp.handshake_result(jsonrpc.load(exchange.body), server, capabilities)
     return exchange.reply_json(jsonrpc.result(exchange.rpc.ids[0], result))

@@ -10,7 +10,7 @@ from typing import Protocol
 from multidict import MultiMapping
 
 from sidecar.access.callers import Caller
-from sidecar.protocol import jsonrpc
+from sidecar.protocol import jsonrpc, mcp
 from sidecar.protocol.headers import Headers
 from sidecar.protocol.jsonrpc import Json, RequestId, Rpc
 from sidecar.protocol.refusal import Refusal
@@ -88,6 +88,7 @@ class Exchange:
 
         self.was_read = False
         self.may_refuse_in_band = False
+        self.hides_status = False  # Whether a target's HTTP error goes out as 200, like a refusal in band.
         self.is_logged = True
         self.is_forwarded = False
         self.target_status = 0
@@ -106,6 +107,27 @@ class Exchange:
         is_secure = self.headers.get("X-Forwarded-Proto", "").lower().startswith("https")
         return f"{'https' if is_secure else 'http'}://{self.headers.get('Host', self.snapshot.config.listen)}"
 
+    def beside(self, client: Client, headers: MultiMapping[str]) -> "Exchange":
+        """Another request by the same caller, to be run in the present task."""
+        other = Exchange(client, self.method, headers, self.snapshot, self._buffers)
+        other.caller, other.summary.user = self.caller, self.summary.user
+        return other
+
+    def note_answers(self, text: bytes) -> None:
+        """Learn from a reply, or one event of it, which requests are answered and how."""
+        if not self.unanswered or not text:
+            return
+        for response in jsonrpc.responses(text):
+            answered = response.get("id")
+            if answered is None:  # The target could not read the request, so nothing more will come.
+                self.unanswered.clear()
+            elif answered in self.unanswered:
+                self.unanswered.remove(answered)
+            else:
+                continue
+            if self.summary.outcome in ("", "ok"):
+                self.summary.outcome = mcp.outcome_of(response)
+
     def hold(self, size: int) -> None:
         """Declare how many bytes this request now keeps in memory."""
         if size != self._held:
@@ -113,7 +135,7 @@ class Exchange:
             self._held = size
 
     def reply(self, status: int, headers: Headers, body: bytes = b"") -> None:
-        self.client.reply(status, self._stamp(status, headers), body)
+        self.client.reply(200 if self.hides_status else status, self._stamp(status, headers), body)
 
     def reply_json(self, document: object) -> None:
         self.reply(200, Headers(_JSON), jsonrpc.dump(document))

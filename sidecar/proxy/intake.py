@@ -4,7 +4,7 @@ from sidecar.protocol import a2a, address, coding, jsonrpc, mcp
 from sidecar.protocol.jsonrpc import Rpc
 from sidecar.protocol.refusal import Refusal
 from sidecar.proxy.exchange import Exchange
-from sidecar.proxy.target import NOUNS
+from sidecar.proxy.target import NOUNS, Target
 
 _LISTINGS = {"mcp": "/v1/mcp/servers", "agent": "/v1/agents"}
 _METHODS = {"mcp": mcp.METHODS, "agent": a2a.METHODS}
@@ -19,13 +19,7 @@ def authorize(exchange: Exchange, name: str) -> None:
     if target is None:
         message = f"There is no {NOUNS[kind]} named {name[:80]!r}. GET {_LISTINGS[kind]} lists yours."
         raise Refusal(404, "unknown_target", message)
-    if not exchange.caller.may_reach(kind, name):
-        message = (
-            f"No group of user {exchange.caller.name} may use {target.title}. Ask the operator for access."
-        )
-        raise Refusal(403, "forbidden", message)
-    exchange.target = target
-
+    check_access(exchange, target)
     if exchange.method in ("CONNECT", "TRACE"):
         allowed = {"Allow": "GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS"}
         message = f"The gateway does not carry {exchange.method} requests."
@@ -36,14 +30,22 @@ def authorize(exchange: Exchange, name: str) -> None:
         raise Refusal(400, "bad_path", "The path has a '..' segment, which would lead out of the target.")
 
 
+def check_access(exchange: Exchange, target: Target) -> None:
+    if not target.is_open_to(exchange.caller):
+        message = (
+            f"No group of user {exchange.caller.name} may use {target.title}. Ask the operator for access."
+        )
+        raise Refusal(403, "forbidden", message)
+    exchange.target = target
+
+
 async def read(exchange: Exchange) -> None:
     exchange.body = await _read_body(exchange)
+    rpc = jsonrpc.read(exchange.body) if exchange.body else None
     exchange.was_read = True
-    rpc = exchange.rpc = jsonrpc.read(exchange.body) if exchange.body else None
     if rpc is None:
         return
-    exchange.unanswered = rpc.ids
-    _describe(exchange, rpc)
+    take(exchange, rpc)
     if rpc.ambiguity:
         raise jsonrpc.ambiguous(rpc.ambiguity)
     for content_type in exchange.headers.getall("Content-Type", ()):
@@ -54,7 +56,8 @@ async def read(exchange: Exchange) -> None:
         mcp.check_headers_agree(rpc, exchange.headers)
 
 
-def _describe(exchange: Exchange, rpc: Rpc) -> None:
+def take(exchange: Exchange, rpc: Rpc) -> None:
+    exchange.rpc, exchange.unanswered = rpc, rpc.ids
     summary, message = exchange.summary, rpc.only
     if message is None:
         summary.method = "batch"

@@ -9,10 +9,12 @@ from collections.abc import Awaitable, Callable
 from sidecar.protocol import headers as header_rules
 from sidecar.protocol import sse
 from sidecar.protocol.refusal import BadGateway, Refusal
-from sidecar.proxy import cards, consent, intake, upkeep
+from sidecar.proxy import cards, consent, intake, tool_policy, upkeep
 from sidecar.proxy.admission import Admission
+from sidecar.proxy.catalog import Catalog
 from sidecar.proxy.contact import Contact
 from sidecar.proxy.exchange import Exchange
+from sidecar.proxy.loop_breaker import LoopBreaker
 from sidecar.proxy.refusing import refuse
 from sidecar.proxy.relay import relay
 from sidecar.proxy.sessions import Sessions
@@ -42,6 +44,8 @@ class Line:
         self.active: set[Exchange] = set()
         self.admission = Admission(store, metrics)
         self.sessions = Sessions(store)
+        self.catalog = Catalog(self.contact)
+        self._loop_breaker = LoopBreaker(store, metrics)
         self._store = store
         self._board = board
         self._metrics = metrics
@@ -50,11 +54,14 @@ class Line:
 
     async def run(self, exchange: Exchange, steps: Callable[[Exchange], Awaitable[None]]) -> None:
         end_span = None
-        if self._tracing:
+        if self._tracing and exchange.is_logged:
             exchange.for_target, end_span = self._tracing.begin(exchange.headers)
         self.active.add(exchange)
         try:
             if refusal := await _attempt(exchange, steps):
+                log.debug(
+                    "Request %r got %d: %r", exchange.summary.request_id, refusal.status, refusal.message
+                )
                 await refuse(exchange, refusal, self.sessions)
         finally:
             self._settle(exchange)
@@ -76,8 +83,13 @@ class Line:
         """The part of the line that follows once the target and the message are known."""
         target = exchange.target
         exchange.may_refuse_in_band = True
+        await tool_policy.enforce(exchange, self.catalog)
         if needed := consent.lacking(target, exchange.caller):
             return consent.stand_in(exchange, needed)
+        if target.normalizes_errors or (
+            exchange.snapshot.config.loop_breaker.enabled and target.kind == "mcp"
+        ):
+            await self._loop_breaker.watch(exchange)
         contact = exchange.contact = self.contact(target)
         if not upkeep.winds_down(exchange):
             await contact.pass_breaker()

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from sidecar.protocol import coding, jsonrpc, mcp, sse
+from sidecar.protocol import coding, jsonrpc, sse
 from sidecar.protocol.headers import Headers
 from sidecar.protocol.refusal import BadGateway
 from sidecar.proxy.exchange import Exchange
@@ -11,6 +11,7 @@ from sidecar.upstream.interface import Reply
 
 # A plain body is passed on at once. A copy up to this size is kept, only to learn the outcome.
 OBSERVED_BYTES = 2 * 2**20
+_QUOTED_BYTES = 2000
 _NO_BODY = (204, 304)
 _DESCRIBE_THE_ORIGINAL = ("Content-Length", "ETag", "Last-Modified", "Content-Digest", "Accept-Ranges")
 
@@ -28,7 +29,7 @@ async def relay(exchange: Exchange, reply: Reply, headers: Headers, sessions: Se
         await _relay_edited(exchange, reply, headers)
     elif (body := reply.take_whole()) is not None:
         exchange.reply(reply.status, headers, body)
-        _note_answers(exchange, body)
+        exchange.note_answers(body)
     else:
         await _relay_chunks(exchange, reply, headers)
 
@@ -45,7 +46,7 @@ async def _relay_chunks(exchange: Exchange, reply: Reply, headers: Headers) -> N
             observed.clear()
         await client.drain()
     client.end()
-    _note_answers(exchange, b"".join(observed))
+    exchange.note_answers(b"".join(observed))
 
 
 async def _relay_edited(exchange: Exchange, reply: Reply, headers: Headers) -> None:
@@ -59,8 +60,10 @@ async def _relay_edited(exchange: Exchange, reply: Reply, headers: Headers) -> N
     if edited or exchange.method == "HEAD":
         for name in _DESCRIBE_THE_ORIGINAL:
             headers.popall(name, None)
+    if edited and reply.status >= 400:  # An editor has made an answer of it.
+        headers["Content-Type"], exchange.hides_status = "application/json", True
     exchange.reply(reply.status, headers, edited or original)
-    _note_answers(exchange, original)
+    exchange.note_answers(original)
 
 
 class _EventRelay:
@@ -112,11 +115,11 @@ class _EventRelay:
 
     async def _pass(self, raw: bytes) -> bytes:
         exchange, event = self._exchange, sse.parse(raw)
-        self._is_resumable |= event.has_id and exchange.summary.kind == "mcp"
+        self._is_resumable |= bool(event.id) and exchange.summary.kind == "mcp"
         if self._may_announce and event.name == b"endpoint":
             return await self._sessions.announce(exchange, raw, event.data)
         edited = await _edit(exchange, event.data) if exchange.editors else None
-        _note_answers(exchange, event.data)
+        exchange.note_answers(event.data)
         return sse.with_data(raw, edited) if edited else raw
 
     def _keep_client_awake(self) -> None:
@@ -137,6 +140,10 @@ def _check_size(exchange: Exchange, size: int) -> None:
 async def _edit(exchange: Exchange, text: bytes) -> bytes | None:
     """`text` as the editors want it, or None if they leave it be."""
     document = jsonrpc.load(text)
+    if exchange.target_status >= 400 and not isinstance(document, (dict, list)):
+        document = {
+            "message": text[:_QUOTED_BYTES].decode(errors="replace") or f"HTTP {exchange.target_status}"
+        }
     members = document if isinstance(document, list) else [document]
     is_changed = False
     for index in range(len(members)):
@@ -144,19 +151,3 @@ async def _edit(exchange: Exchange, text: bytes) -> bytes | None:
             if isinstance(members[index], dict) and (edited := await edit(members[index])) is not None:
                 members[index], is_changed = edited, True
     return jsonrpc.dump(members if members is document else members[0]) if is_changed else None
-
-
-def _note_answers(exchange: Exchange, text: bytes) -> None:
-    unanswered, summary = exchange.unanswered, exchange.summary
-    if not unanswered or not text:
-        return
-    for response in jsonrpc.responses(text):
-        answered = response.get("id")
-        if answered is None:  # The target could not read the request, so nothing more will come.
-            unanswered.clear()
-        elif answered in unanswered:
-            unanswered.remove(answered)
-        else:
-            continue
-        if summary.outcome in ("", "ok"):
-            summary.outcome = mcp.outcome_of(response)

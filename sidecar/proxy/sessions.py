@@ -43,10 +43,9 @@ class Sessions:
             headers[mcp.SESSION_HEADER] = self._seal(exchange, session, "session")
 
     async def announce(self, exchange: Exchange, raw_event: bytes, link: bytes) -> bytes:
-        """The `endpoint` event, leading to the gateway. Whatever host it named, only its path is used."""
-        url = exchange.target.url
-        endpoint = url.resolve(link.decode(errors="replace").strip(), exchange.reference)
-        if endpoint is None or not endpoint.path.startswith("/") or " " in endpoint.path + endpoint.query:
+        """The `endpoint` event, leading to the gateway."""
+        endpoint = exchange.target.url.endpoint(link, exchange.reference)
+        if endpoint is None:
             raise BadGateway(
                 "bad_reply", f"The {exchange.target.title} announced an endpoint that is no URL."
             )
@@ -56,8 +55,7 @@ class Sessions:
             if not self._has_streams.is_set():
                 await self._collect()  # Opens the mailbox before the client can need it.
                 self._has_streams.set()
-        value = f"{exchange.sse_stream}\n{endpoint.path}\n{url.callers_query(endpoint.query)}"
-        sealed = self._seal(exchange, value, "endpoint")
+        sealed = self._seal(exchange, "\n".join([exchange.sse_stream, *endpoint]), "endpoint")
         path = f"{exchange.snapshot.public_path}{exchange.target.route}/{_ENDPOINT}{sealed}"
         return sse.with_data(raw_event, path.encode())
 

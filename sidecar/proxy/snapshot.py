@@ -6,12 +6,11 @@ from sidecar.access.directory import Directory
 from sidecar.access.origins import Origins
 from sidecar.access.tokens import Verifier
 from sidecar.config import Config
-from sidecar.proxy.target import Target
-from sidecar.upstream.pool import Pools
+from sidecar.proxy.target import FunctionsTarget, Links, Target
 
 
 class Snapshot:
-    def __init__(self, config: Config, pools: Pools, previous: "Snapshot | None" = None) -> None:
+    def __init__(self, config: Config, links: Links, previous: "Snapshot | None" = None) -> None:
         self.config: Config = config
         self.origins = Origins(config)
         self.public_path = urlsplit(config.public_url or "").path
@@ -24,8 +23,13 @@ class Snapshot:
             verifier = previous.directory.verifier  # With the keys that it has fetched.
         self.directory: Directory = Directory(config, verifier)
 
+        links.peers.keep_only(config.mcp_servers)
         self.targets = {
-            kind: {name: Target(kind, name, own, config, pools) for name, own in sorted(configured.items())}
+            kind: {name: Target(kind, name, own, config, links) for name, own in sorted(configured.items())}
             for kind, configured in (("mcp", config.mcp_servers), ("agent", config.agents))
         }
         self.all_targets = [target for named in self.targets.values() for target in named.values()]
+        # In the order in which they win a name under /mcp.
+        self.federated = sorted(self.targets["mcp"].values(), key=lambda server: -len(server.name))
+        if links.functions:
+            self.federated.insert(0, FunctionsTarget(links.functions, config, links))

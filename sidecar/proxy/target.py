@@ -1,10 +1,17 @@
 """One MCP server or A2A agent, worked out once from the configuration."""
 
+from dataclasses import dataclass, field
+from functools import partial
 from urllib.parse import quote
 
 from sidecar.access import globs
 from sidecar.access.callers import Caller
+from sidecar.access.policy import Policy
 from sidecar.config import AgentConfig, Config, ServerConfig, TargetConfig
+from sidecar.peers.bridge import Bridge
+from sidecar.peers.interface import Peer
+from sidecar.peers.registry import Peers
+from sidecar.peers.wire import Wire
 from sidecar.protocol import a2a
 from sidecar.protocol.address import TargetUrl
 from sidecar.protocol.headers import Headers
@@ -17,23 +24,41 @@ ROUTES = {"mcp": "/mcp", "agent": "/a2a"}
 NOUNS = {"mcp": "MCP server", "agent": "agent"}
 
 
+@dataclass
+class Links:
+    """The connections and conversations of a replica, which outlive a reload."""
+
+    pools: Pools = field(default_factory=Pools)
+    peers: Peers = field(default_factory=Peers)
+    functions: Peer | None = None
+
+
 class Target:
-    def __init__(self, kind: str, name: str, own: TargetConfig, config: Config, pools: Pools) -> None:
+    def __init__(self, kind: str, name: str, own: TargetConfig, config: Config, links: Links) -> None:
         self.kind = kind
         self.name = name
         self.config = own
         self.title = f"{NOUNS[kind]} {name}"
         self.route = f"{ROUTES[kind]}/{name}"
+        self.prefix = f"{name}_"  # Of its tools and prompts under /mcp.
         self.scope = Scope(kind, name, own.limits)
         self.key = self.scope.key
         self.silence = own.request_timeout or config.request_timeout
-        self.url = TargetUrl(own.url or "")
-        self.upstream: Upstream = HttpUpstream(
-            self.url, pools.for_url(self.url, own.ca_file), config.connect_timeout
-        )
+
+        self._headers = Headers({header: value.get_secret_value() for header, value in own.headers.items()})
+        self.url = TargetUrl(own.url or "http://localhost/", self._headers.get("Host", ""))
+        if own.authorization_token:
+            self._headers.setdefault("Authorization", f"Bearer {own.authorization_token.get_secret_value()}")
+        if self.url.basic_authorization:
+            self._headers.setdefault("Authorization", self.url.basic_authorization)
+
+        self._peers = links.peers
+        self._most_bytes = config.max_body_bytes
+        self.upstream = self._connect(config, links)
 
         server = own if isinstance(own, ServerConfig) else None
         self.per_user_auth = server.per_user_auth if server else None
+        self.normalizes_errors = bool(server and server.normalize_errors)
         self.tool_scopes = [
             (globs.any_of([pattern]), Scope("tool", f"{name}/{pattern}", limits))
             for pattern, limits in (server.tool_limits if server else {}).items()
@@ -41,11 +66,18 @@ class Target:
         self.card = own.card if isinstance(own, AgentConfig) else ""
         self.card_paths = (a2a.plain_path(self.card), *a2a.CARD_PATHS) if self.card else ()
 
-        self._headers = Headers({header: value.get_secret_value() for header, value in own.headers.items()})
-        if own.authorization_token:
-            self._headers.setdefault("Authorization", f"Bearer {own.authorization_token.get_secret_value()}")
-        if self.url.basic_authorization:
-            self._headers.setdefault("Authorization", self.url.basic_authorization)
+    def is_open_to(self, caller: Caller) -> bool:
+        return caller.may_reach(self.kind, self.name)
+
+    def policy_for(self, caller: Caller) -> Policy | None:
+        return caller.policy(self.name) if self.kind == "mcp" else None
+
+    def bridge(self, caller: Caller) -> Upstream:
+        """The server as the gateway's own client reaches it, with no session for the caller to keep."""
+        if self.config.url is None:
+            return self.upstream
+        make_wire = partial(Wire, self.url, self.upstream, self._most_bytes)
+        return Bridge(self._peers.session(self.name, caller.id, make_wire))
 
     def add_credentials(self, headers: Headers, caller: Caller | None) -> None:
         """The operator's headers, and whatever this target is to be told of the caller."""
@@ -60,6 +92,31 @@ class Target:
         if self.config.forward_identity:
             headers["X-Sidecar-User"] = _header_safe(caller.name)
             headers["X-Sidecar-Groups"] = ",".join(_header_safe(group.name) for group in caller.groups)
+
+    def _connect(self, config: Config, links: Links) -> Upstream:
+        if isinstance(self.config, ServerConfig) and self.config.command:
+            return Bridge(links.peers.command(self.name, self.config, self._most_bytes))
+        return HttpUpstream(
+            self.url, links.pools.for_url(self.url, self.config.ca_file), config.connect_timeout
+        )
+
+
+class FunctionsTarget(Target):
+    """An embedding application's own tools. They keep their names, and no group stands before them."""
+
+    def __init__(self, functions: Peer, config: Config, links: Links) -> None:
+        self._functions = functions
+        super().__init__("mcp", "(functions)", TargetConfig(), config, links)
+        self.title, self.prefix = "application", ""
+
+    def is_open_to(self, caller: Caller) -> bool:
+        return True
+
+    def policy_for(self, caller: Caller) -> None:
+        return None
+
+    def _connect(self, config: Config, links: Links) -> Upstream:
+        return Bridge(self._functions)
 
 
 def _header_safe(name: str) -> str:

@@ -24,10 +24,12 @@ def free_requests(exchange: Exchange) -> int:
     if exchange.rest:
         return 0
     if exchange.body:
-        messages = exchange.rpc.messages if exchange.rpc and exchange.method == "POST" else ()
+        messages = exchange.rpc.messages if exchange.rpc and exchange.method == "POST" else []
+        if exchange.summary.method == "batch":  # In which a listening stream could not be told from a call.
+            messages = [message for message in messages if message.method != mcp.LISTEN]
         return sum(map(mcp.is_upkeep, messages))
     accepts_events = sse.is_stream(",".join(exchange.headers.getall("Accept", ())))
-    return exchange.method == "DELETE" or (exchange.method == "GET" and accepts_events)
+    return _ends_session(exchange) or (exchange.method == "GET" and accepts_events)
 
 
 def asks_to_listen(exchange: Exchange) -> bool:
@@ -41,5 +43,9 @@ def winds_down(exchange: Exchange) -> bool:
     if exchange.summary.kind == "agent":
         is_rest_cancel = exchange.method == "POST" and not exchange.rpc and exchange.rest.endswith(":cancel")
         return is_rest_cancel or exchange.summary.method in ("CancelTask", "tasks/cancel")
-    ends_session = exchange.method == "DELETE" and not exchange.body and not exchange.rest
-    return ends_session or exchange.summary.method == mcp.CANCELLED
+    return _ends_session(exchange) or exchange.summary.method == mcp.CANCELLED
+
+
+def _ends_session(exchange: Exchange) -> bool:
+    is_plain_delete = exchange.method == "DELETE" and not exchange.body and not exchange.rest
+    return is_plain_delete and bool(exchange.headers.get(mcp.SESSION_HEADER))

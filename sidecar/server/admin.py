@@ -30,7 +30,7 @@ class Admin:
             access = sorted(group.name for group in groups if group.may_reach(target.kind, target.name))
             entry = {
                 "name": target.name,
-                "url": target.url.shown,
+                "url": target.url.shown if target.config.url else "",
                 "access": None if len(access) == len(groups) else access,
                 "counters": _counters(counts, "minute", "hour", "day", "month"),
                 **self._condition(target, snapshot),

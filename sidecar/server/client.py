@@ -2,6 +2,8 @@
 
 import asyncio
 import re
+import socket
+import struct
 from http import HTTPStatus
 
 from aiohttp import HttpVersion11, web
@@ -11,6 +13,7 @@ from sidecar.protocol.refusal import Refusal
 
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 _UNFIT_FOR_PHRASE = re.compile(r"[^ -~]")
+_RESET = struct.pack("ii", 1, 0)
 _LONGEST_PHRASE = 200
 _NO_BODY = (204, 304)
 
@@ -40,6 +43,7 @@ class HttpClient:
     __slots__ = (
         "_body_deadline",
         "_body_seconds",
+        "_ends_by_closing",
         "_is_chunked",
         "_keeps_alive",
         "_request",
@@ -56,6 +60,7 @@ class HttpClient:
         self._body_deadline = 0.0
         self._stopping = stopping
         self._is_chunked = False
+        self._ends_by_closing = False
         self._keeps_alive = False
 
     @property
@@ -92,8 +97,10 @@ class HttpClient:
 
     def begin(self, status: int, headers: Headers) -> None:
         has_body = self._request.method != "HEAD" and status not in _NO_BODY
-        if has_body and "Content-Length" not in headers and self._request.version >= HttpVersion11:
-            self._is_chunked = True
+        if has_body and "Content-Length" not in headers:
+            self._is_chunked = self._request.version >= HttpVersion11
+            self._ends_by_closing = not self._is_chunked
+        if self._is_chunked:
             headers["Transfer-Encoding"] = "chunked"
         self._send(self._head(status, headers))
 
@@ -117,6 +124,8 @@ class HttpClient:
     def abort(self) -> None:
         # What was written still goes out. The missing end of the body is what tells the client.
         if transport := self._request.transport:
+            if self._ends_by_closing:  # Only a reset can say it, then.
+                transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET)
             transport.close()
 
     def _head(self, status: int, headers: Headers, phrase: str = "") -> bytes:

@@ -55,6 +55,9 @@ class Connection(web.RequestHandler):
         if self.waiting_since is None and not self.is_serving and data:
             self.waiting_since = self._loop.time()
         super().data_received(data)
+        # aiohttp queues a parse error behind the request being served, even one in that request's own body.
+        if self._messages and self._current_request and not self._current_request.content.is_eof():
+            self._current_request.content.set_exception(web.RequestPayloadError())
 
     def resume_writing(self) -> None:
         self._stalled_since = None

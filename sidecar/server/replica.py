@@ -4,16 +4,19 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 
 from pydantic.alias_generators import to_camel
 
 from sidecar.access.directory import presented_key
 from sidecar.config import Config
+from sidecar.peers.interface import Peer
 from sidecar.protocol.refusal import Refusal
 from sidecar.proxy.exchange import Exchange
 from sidecar.proxy.line import Line
 from sidecar.proxy.probes import Probes
 from sidecar.proxy.snapshot import Snapshot
+from sidecar.proxy.target import Links
 from sidecar.server.admin import Admin
 from sidecar.server.connection import Patience
 from sidecar.server.listener import Listener
@@ -26,12 +29,12 @@ from sidecar.state.store import Clock, Store
 from sidecar.telemetry.access_log import AccessLog
 from sidecar.telemetry.metrics import Metrics
 from sidecar.telemetry.tracing import Tracing
-from sidecar.upstream.pool import Pools
 
 log = logging.getLogger(__name__)
 
 _DRAIN_POLL_SECONDS = 0.02
 _LAST_WRITES_SECONDS = 0.5
+_RECHECK_SECONDS = 0.25
 
 
 class Replica:
@@ -45,11 +48,13 @@ class Replica:
         clock: Clock | None = None,
         access_log: AccessLog | None = None,
         tracing: Tracing | None = None,
+        functions: Peer | None = None,
+        private_path: str = "",
     ) -> None:
         self.address = config.listen
         self.metrics_address = config.metrics.listen
         self.metrics = Metrics()
-        self._pools = Pools()
+        self._links = Links(functions=functions)
         self._stopping = asyncio.Event()
         self._chores: list[asyncio.Task[None]] = []
         self._store: Store = MemoryStore(clock)
@@ -57,13 +62,14 @@ class Replica:
             self._store = RedisStore(config.redis, clock, record_duration=self.metrics.store_duration.observe)
         self._board = Board(self._store, config.target_breaker, self._count_opening)
         self._line = Line(self._store, self._board, self.metrics, access_log, tracing)
-        self._adopt(Snapshot(config, self._pools))
+        self._adopt(Snapshot(config, self._links))
 
         scrape = Scrape(self.metrics, self._line, self._board, self._store)
         routes = Routes(
             lambda: self.snapshot, self._line, Admin(self._store, self._board), scrape, self._stopping
         )
-        self._listener = Listener(routes.serve, patience or Patience(), self._stopping)
+        serve = partial(routes.serve_private, private_path) if private_path else routes.serve
+        self._listener = Listener(serve, patience or Patience(), self._stopping)
         self._metrics_listener = Listener(routes.serve_metrics_port, patience or Patience(), self._stopping)
 
     @property
@@ -84,6 +90,7 @@ class Replica:
         chores = (
             self._board.keep_in_step,
             self._line.sessions.keep_delivering,
+            self._links.peers.keep_tidy,
             self._listener.keep_enforcing_patience,
             self._metrics_listener.keep_enforcing_patience,
             Probes(self._line, self._board, self._store, lambda: self.snapshot).keep_probing,
@@ -98,11 +105,8 @@ class Replica:
         if config.metrics.listen != running.metrics.listen:
             ignored.append("metrics.listen")
         fixed["metrics"] = config.metrics.model_copy(update={"listen": running.metrics.listen})
-        self._adopt(Snapshot(config.model_copy(update=fixed), self._pools, self.snapshot))
-        revoked = Refusal(401, "unauthenticated", "This user's access to the gateway was withdrawn.")
-        for exchange in self._line.active:
-            if exchange.is_streaming and not self._is_still_welcome(exchange):
-                exchange.interrupt(revoked)
+        self._adopt(Snapshot(config.model_copy(update=fixed), self._links, self.snapshot))
+        self._end_unwelcome_streams(self._line.active)
         return ignored
 
     def fail_readiness(self) -> None:
@@ -121,7 +125,9 @@ class Replica:
         await asyncio.gather(*self._chores, return_exceptions=True)
         if self.snapshot.directory.verifier:
             self.snapshot.directory.verifier.close()
-        self._pools.close()
+        await self._line.catalog.close()
+        await self._links.peers.close()
+        self._links.pools.close()
         await self._board.sync()
         await self._store.close()
 
@@ -137,9 +143,22 @@ class Replica:
 
     def _adopt(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
+        self._line.catalog.forget()
         self._board.breaker = snapshot.config.target_breaker
         for target in snapshot.all_targets:
             self.metrics.expect_target(target.kind, target.name)
+
+    def _end_unwelcome_streams(self, from_before: set[Exchange]) -> None:
+        """A request that is no stream yet may become one, so it is looked at until it ends."""
+        revoked = Refusal(401, "unauthenticated", "This user's access to the gateway was withdrawn.")
+        undecided = set()
+        for exchange in from_before & self._line.active:
+            if not exchange.is_streaming:
+                undecided.add(exchange)
+            elif not self._is_still_welcome(exchange):
+                exchange.interrupt(revoked)
+        if undecided:
+            asyncio.get_running_loop().call_later(_RECHECK_SECONDS, self._end_unwelcome_streams, undecided)
 
     def _is_still_welcome(self, exchange: Exchange) -> bool:
         """A call may finish unless its user is gone. A listening stream never would, so it is asked more."""

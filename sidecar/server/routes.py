@@ -1,6 +1,7 @@
 """From a request's path to what serves it, by way of the checks that every route shares."""
 
 import asyncio
+import hmac
 from collections.abc import Callable
 from functools import partial
 from urllib.parse import unquote
@@ -9,6 +10,7 @@ from aiohttp import web
 
 from sidecar.access.directory import presented_key
 from sidecar.access.origins import preflight_headers
+from sidecar.federation.endpoint import ALL_TARGETS, Endpoint
 from sidecar.protocol.headers import Headers
 from sidecar.protocol.refusal import Refusal
 from sidecar.proxy.buffers import Buffers
@@ -38,6 +40,7 @@ class Routes:
     ) -> None:
         self._snapshot = snapshot
         self._line = line
+        self._endpoint = Endpoint(line)
         self._admin = admin
         self._scrape = scrape
         self._stopping = stopping
@@ -52,9 +55,19 @@ class Routes:
             summary.kind = _KINDS[root]
             summary.target = name if name in exchange.snapshot.targets[summary.kind] else UNKNOWN_TARGET
             await self._line.run(exchange, partial(self._proxy, path, name))
+        elif path in ("/mcp", "/mcp/"):
+            exchange.summary.kind, exchange.summary.target = "mcp", ALL_TARGETS
+            await self._line.run(exchange, partial(self._federate, path))
         else:
             exchange.is_logged = path not in (*_HEALTH, exchange.snapshot.config.metrics.path)
             await self._line.run(exchange, partial(self._own_route, path, request.remote))
+
+    async def serve_private(self, private_path: str, request: web.BaseRequest, client: HttpClient) -> None:
+        """An embedded gateway has one route, whose path is its credential."""
+        exchange, path = self._begin(request, client)
+        exchange.summary.kind, exchange.summary.target = "mcp", ALL_TARGETS
+        is_known = hmac.compare_digest(path.removesuffix("/").encode(errors="replace"), private_path.encode())
+        await self._line.run(exchange, partial(self._federate_privately, is_known))
 
     async def serve_metrics_port(self, request: web.BaseRequest, client: HttpClient) -> None:
         exchange, path = self._begin(request, client)
@@ -78,6 +91,20 @@ class Routes:
         if _passes_front_door(exchange):
             await _identify(exchange, path)
             await self._line.proxy(exchange, name)
+
+    async def _federate(self, path: str, exchange: Exchange) -> None:
+        if _passes_front_door(exchange):
+            await _identify(exchange, path)
+            await self._endpoint.serve(exchange)
+
+    async def _federate_privately(self, is_known: bool, exchange: Exchange) -> None:
+        snapshot = exchange.snapshot
+        snapshot.origins.check_own_host(exchange.headers.get("Host", ""))
+        if not is_known or snapshot.directory.anonymous is None:
+            raise Refusal(404, "unknown_route", "There is no such route.")
+        if _passes_front_door(exchange):
+            exchange.caller = snapshot.directory.anonymous
+            await self._endpoint.serve(exchange)
 
     async def _own_route(self, path: str, peer: str | None, exchange: Exchange) -> None:
         config = exchange.snapshot.config

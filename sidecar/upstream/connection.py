@@ -118,7 +118,7 @@ class Connection(asyncio.Protocol):
         self._reply = HttpReply(self, silence)
         self._expects_body = not head.startswith(b"HEAD ")
         self._received = 0
-        self._transport.writelines((head, body))
+        self._transport.write(head + body)
         return self._reply
 
     def fail(self, error: UpstreamError) -> None:

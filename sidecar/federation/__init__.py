@@ -1,0 +1,1 @@
+"""Every server that a caller may reach, as one MCP server."""

@@ -1,0 +1,99 @@
+"""Between a server's own names and the `<server>_<name>` by which the one endpoint knows them."""
+
+import asyncio
+import logging
+from functools import lru_cache
+
+from sidecar.access.callers import Caller
+from sidecar.peers.interface import IDENTITY, Question
+from sidecar.protocol import jsonrpc
+from sidecar.protocol.jsonrpc import Json
+from sidecar.protocol.refusal import Refusal
+from sidecar.proxy.catalog import Catalog
+from sidecar.proxy.snapshot import Snapshot
+from sidecar.proxy.target import Target
+
+log = logging.getLogger(__name__)
+
+UNAVAILABLE = "sidecar/unavailable"
+
+
+class UnknownName(Refusal):
+    always_in_band = True
+
+    def __init__(self, field: str, name: str) -> None:
+        message = (
+            f"Unknown {field[:-1]} {name[:80]!r}. Names are <server>_<name>, as {field}/list gives them."
+        )
+        super().__init__(404, "unknown_target", message, code=jsonrpc.INVALID_PARAMS)
+
+
+class Names:
+    """One caller's view of all servers. As a peer, it answers the handshake and the lists."""
+
+    def __init__(self, snapshot: Snapshot, caller: Caller, catalog: Catalog) -> None:
+        self._servers = snapshot.federated
+        self._caller = caller
+        self._catalog = catalog
+
+    async def describe(self, question: Question) -> Json:
+        return {"serverInfo": IDENTITY, "capabilities": {"tools": {}, "prompts": {}}}
+
+    async def ask(self, question: Question) -> Json:
+        if question.method not in ("tools/list", "prompts/list"):
+            message = "This endpoint serves tools and prompts. For anything else, use /mcp/NAME."
+            return jsonrpc.error(None, jsonrpc.METHOD_NOT_FOUND, message)
+        return jsonrpc.result(None, await self._list(question.method.partition("/")[0]))
+
+    async def owner(self, field: str, name: str) -> Target:
+        """The server that a list would give this name to. It may be one that the caller may not reach."""
+        fitting = [server for server in self._servers if name.startswith(server.prefix)]
+        reachable = [server for server in fitting if server.is_open_to(self._caller)]
+        if len(reachable) > 1:
+            own_names = [name.removeprefix(server.prefix) for server in reachable]
+            await asyncio.gather(
+                *(
+                    self._catalog.entries(s, self._caller, field, own)
+                    for s, own in zip(reachable, own_names, strict=True)
+                )
+            )
+            for server, own_name in zip(reachable, own_names, strict=True):
+                if own_name in self._catalog.last_known(server, self._caller, field):
+                    return server
+        if not fitting:
+            raise UnknownName(field, name)
+        return max(reachable or fitting, key=lambda server: len(server.prefix))
+
+    async def _list(self, field: str) -> Json:
+        servers = [server for server in self._servers if server.is_open_to(self._caller)]
+        lists = await asyncio.gather(*(self._catalog.entries(each, self._caller, field) for each in servers))
+        owners: dict[str, str] = {}
+        listed: dict[str, list[Json]] = {}
+        for server, entries in zip(servers, lists, strict=True):
+            policy = server.policy_for(self._caller) if field == "tools" else None
+            shown = listed[server.name] = []
+            # A server that is down keeps its names, or a call meant for it could reach another.
+            is_down = isinstance(entries, Refusal)
+            known = (
+                self._catalog.last_known(server, self._caller, field)
+                if isinstance(entries, Refusal)
+                else entries
+            )
+            for own_name, entry in known.items():
+                name = server.prefix + own_name
+                if owners.setdefault(name, server.name) != server.name:
+                    _log_clash_once(name, owners[name], server.name)
+                elif not is_down and (policy is None or policy.allows_listed(entry)):
+                    shown.append(entry | {"name": name})
+
+        result: Json = {field: [entry for name in sorted(listed) for entry in listed[name]]}
+        if down := [
+            s.name for s, entries in zip(servers, lists, strict=True) if isinstance(entries, Refusal)
+        ]:
+            result["_meta"] = {UNAVAILABLE: sorted(down)}
+        return result
+
+
+@lru_cache(maxsize=1024)
+def _log_clash_once(name: str, winner: str, loser: str) -> None:
+    log.warning("Under /mcp, %r belongs to MCP server %s, so the one of %s is hidden", name, winner, loser)

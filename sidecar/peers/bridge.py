@@ -1,0 +1,182 @@
+"""A peer dressed as a stateless Streamable HTTP server, so that the line can treat it as any target."""
+
+import asyncio
+from contextlib import suppress
+
+from sidecar.peers.interface import IDENTITY, Notify, Peer, Question, Rejected, ignore
+from sidecar.protocol import eras, jsonrpc, mcp, sse
+from sidecar.protocol.headers import Headers
+from sidecar.protocol.jsonrpc import Json
+from sidecar.protocol.refusal import Refusal
+from sidecar.upstream.interface import Reply, Request, UpstreamError
+
+# A quick answer is plain JSON. A slower one is a stream, on which keep-alives can be sent.
+STREAM_AFTER_SECONDS = 1.0
+MOST_IN_BATCH = 100
+_OFFERED = ("tools", "resources", "prompts", "completions")
+# These keep state on the conversation, which callers share.
+_NOT_OFFERED = ("resources/subscribe", "resources/unsubscribe", "subscriptions/", "tasks/", "logging/")
+_JSON = {"Content-Type": "application/json"}
+
+
+class Bridge:
+    def __init__(self, peer: Peer) -> None:
+        self._peer = peer
+
+    async def send(self, request: Request) -> Reply:
+        if request.reference.partition("?")[0] != "/":
+            raise Refusal(404, "unknown_route", "This server has no path beneath its own.")
+        if request.method != "POST":
+            raise only_post()
+        document = jsonrpc.load(request.body)
+        if isinstance(document, list):
+            check_batch_size(len(document))
+            return await self._answer_batch(document, request)
+        if not isinstance(document, dict) or not document.keys() & {"method", "result", "error"}:
+            raise Refusal(400, "malformed", "The body is not a JSON-RPC message.", code=jsonrpc.PARSE_ERROR)
+        if not _is_request(document):
+            return _Whole(202, Headers(), b"")
+
+        if not sse.is_stream(",".join(request.headers.getall("Accept", ()))):
+            return await self._answer_whole(document, request, ignore)
+        stream = _Stream()
+        answering = asyncio.create_task(self._answer_whole(document, request, stream.notify))
+        return await stream.whole_or_streamed(answering)
+
+    async def _answer_whole(self, message: Json, request: Request, notify: Notify) -> "_Whole":
+        try:
+            response = await self._answer(message, request, notify)
+        except Rejected as rejection:
+            headers = Headers(_JSON)
+            for name in ("WWW-Authenticate", "Retry-After"):
+                headers.extend((name, value) for value in rejection.headers.getall(name, ()))
+            return _Whole(rejection.status, headers, jsonrpc.dump(_as_response(message, rejection)))
+        return _Whole(eras.http_status(message, response), Headers(_JSON), jsonrpc.dump(response))
+
+    async def _answer_batch(self, members: list[object], request: Request) -> Reply:
+        messages = [member for member in members if isinstance(member, dict) and _is_request(member)]
+        bodies = [(await self._answer_whole(message, request, ignore)).body for message in messages]
+        return (
+            _Whole(200, Headers(_JSON), b"[%b]" % b",".join(bodies))
+            if bodies
+            else _Whole(202, Headers(), b"")
+        )
+
+    async def _answer(self, message: Json, request: Request, notify: Notify) -> Json:
+        method, version = message["method"], eras.stateless_version(message)
+        if version not in (None, mcp.STATELESS_VERSION):
+            versions = {"supported": [mcp.STATELESS_VERSION, *mcp.HANDSHAKE_VERSIONS], "requested": version}
+            return jsonrpc.error(
+                message["id"], eras.UNSUPPORTED_VERSION, "Unsupported protocol version", versions
+            )
+        if not isinstance(method, str) or method.startswith(_NOT_OFFERED):
+            return jsonrpc.error(message["id"], jsonrpc.METHOD_NOT_FOUND, "Method not found")
+        params = eras.without_envelope(message.get("params"))
+        question = Question(method, params, request.headers, request.silence, notify)
+        if method not in (*mcp.HANDSHAKES, "ping"):
+            return eras.response_for(message, await self._peer.ask(question))
+
+        description = await self._peer.describe(question)
+        if method == "ping":
+            return eras.response_for(message, jsonrpc.result(None, {}))
+        offered = description.get("capabilities") or {}
+        capabilities: Json = {name: {} for name in _OFFERED if name in offered}
+        result = mcp.handshake_result(message, description.get("serverInfo") or IDENTITY, capabilities)
+        if description.get("instructions"):
+            result["instructions"] = description["instructions"]
+        return jsonrpc.result(message["id"], result)
+
+
+def only_post() -> Refusal:
+    message = "This endpoint takes only POST: it has no session, and no stream to listen to."
+    return Refusal(405, "method_not_allowed", message, headers={"Allow": "POST"})
+
+
+def check_batch_size(size: int) -> None:
+    if not 0 < size <= MOST_IN_BATCH:
+        raise Refusal(400, "malformed", f"A batch here holds from 1 to {MOST_IN_BATCH} messages.")
+
+
+def _is_request(message: Json) -> bool:
+    return "method" in message and "id" in message
+
+
+def _as_response(message: Json, rejection: Rejected) -> Json:
+    said = jsonrpc.load(rejection.body)
+    if jsonrpc.error_code(said) is not None:
+        return eras.response_for(message, said)
+    data = said if isinstance(said, dict) else None
+    return jsonrpc.error(message["id"], -31000 - rejection.status, f"The MCP server {rejection}.", data)
+
+
+class _Whole:
+    def __init__(self, status: int, headers: Headers, body: bytes) -> None:
+        self.status = status
+        self.headers = headers
+        self.body = body
+
+    def take_whole(self) -> bytes:
+        body, self.body = self.body, b""
+        return body
+
+    async def read(self) -> bytes:
+        return self.take_whole()
+
+    def stop_watchdog(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
+class _Stream:
+    """Notifications as they come, then the answer. The peer waits while the client is slow to read."""
+
+    status = 200
+
+    def __init__(self) -> None:
+        self.headers = Headers({"Content-Type": sse.MEDIA_TYPE, "Cache-Control": "no-cache"})
+        self._events: asyncio.Queue[bytes] = asyncio.Queue(maxsize=1)
+        self._news = asyncio.Event()
+
+    async def notify(self, message: Json) -> None:
+        await self._events.put(sse.encode(jsonrpc.dump(message)))
+        self._news.set()
+
+    async def whole_or_streamed(self, answering: asyncio.Task[_Whole]) -> Reply:
+        self._answering = answering
+        answering.add_done_callback(self._note_end)
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(STREAM_AFTER_SECONDS):
+                    await self._news.wait()
+        except BaseException:
+            self.close()
+            raise
+        return answering.result() if answering.done() and self._events.empty() else self
+
+    def take_whole(self) -> None:
+        return None
+
+    async def read(self) -> bytes:
+        while self._events.empty() and not self._answering.done():
+            self._news.clear()
+            await self._news.wait()
+        if not self._events.empty():
+            return self._events.get_nowait()
+        answer = self._answering.result()
+        if answer.status == 401 or answer.status >= 500:  # Too late for the status to say so.
+            raise UpstreamError(f"answered HTTP {answer.status}")
+        body = answer.take_whole()
+        return body and sse.encode(body)
+
+    def stop_watchdog(self) -> None:
+        pass
+
+    def close(self) -> None:
+        self._answering.cancel()
+
+    def _note_end(self, answering: asyncio.Task[_Whole]) -> None:
+        if not answering.cancelled():
+            answering.exception()  # Marks it as seen, for when the client has left.
+        self._news.set()

@@ -1,0 +1,114 @@
+"""A conversation in which every caller's answers come down one channel: stdio, or HTTP+SSE."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Protocol
+
+from sidecar.peers import manners
+from sidecar.peers.errands import Errands
+from sidecar.peers.interface import IDENTITY, Question
+from sidecar.protocol import eras, jsonrpc
+from sidecar.protocol.headers import Headers
+from sidecar.protocol.jsonrpc import Json
+from sidecar.upstream.interface import UpstreamError, WentSilent
+
+# One slow client must not hold up the channel, so past this many waiting it misses progress.
+_MOST_WAITING_NOTIFICATIONS = 1000
+
+Receive = Callable[[Json], None]
+End = Callable[[UpstreamError], None]
+
+
+class Channel(Protocol):
+    async def open(self, occasion: Question, receive: Receive, end: End) -> None: ...
+
+    async def send(self, message: Json, headers: Headers | None = None) -> None: ...
+
+    async def close(self) -> None: ...
+
+
+class DuplexConversation:
+    def __init__(self, channel: Channel, errands: Errands) -> None:
+        self.description: Json = {}
+        self.is_open = True
+        self.has_served = False
+        self._channel = channel
+        self._errands = errands
+        self._is_stateless = False
+        self._ending = UpstreamError("was closed by the gateway")
+        self._inboxes: dict[int, asyncio.Queue[Json | UpstreamError]] = {}
+
+    async def open(self, occasion: Question) -> "DuplexConversation":
+        try:
+            await self._channel.open(occasion, self._receive, self._end)
+            result = (await self.ask(manners.HANDSHAKE_ID, manners.hello(occasion))).get("result")
+            if isinstance(result, dict):
+                await self._channel.send(manners.INITIALIZED)
+            else:
+                self._is_stateless = True
+                result = (await self.ask(manners.HANDSHAKE_ID, manners.discover(occasion))).get("result")
+            if not isinstance(result, dict):
+                raise UpstreamError("refused the MCP handshake")
+        except BaseException:
+            self._errands.start(self.close())
+            raise
+        self.description = result
+        return self
+
+    async def ask(self, number: int, question: Question) -> Json:
+        if not self.is_open:
+            raise self._ending
+        params = eras.with_envelope(question.params, IDENTITY) if self._is_stateless else question.params
+        inbox = self._inboxes[number] = asyncio.Queue()
+        try:
+            await self._channel.send(jsonrpc.request(number, question.method, params), question.headers)
+            while "method" in (message := await _next(inbox, question.silence)):
+                await question.notify(message)
+        except (asyncio.CancelledError, WentSilent):
+            if self.is_open and number != manners.HANDSHAKE_ID:
+                self._errands.start(self._channel.send(manners.cancel(number)))
+            raise
+        finally:
+            del self._inboxes[number]
+        self.has_served |= number != manners.HANDSHAKE_ID
+        return message
+
+    async def close(self) -> None:
+        self._fail_all(self._ending)
+        await self._channel.close()
+
+    def _receive(self, message: Json) -> None:
+        if "method" not in message:
+            if inbox := self._inbox(message.get("id")):
+                inbox.put_nowait(message)
+        elif "id" in message:
+            self._errands.start(self._channel.send(manners.decline(message)))
+        elif isinstance(params := message.get("params"), dict):
+            # Only progress names its request. Any other notification could be about another caller.
+            inbox = self._inbox(params.get("progressToken"))
+            if inbox and inbox.qsize() < _MOST_WAITING_NOTIFICATIONS:
+                inbox.put_nowait(message)
+
+    def _inbox(self, number: object) -> asyncio.Queue[Json | UpstreamError] | None:
+        return self._inboxes.get(number) if isinstance(number, int) else None
+
+    def _end(self, error: UpstreamError) -> None:
+        if self.is_open:
+            self._fail_all(error)
+            self._errands.start(self._channel.close())
+
+    def _fail_all(self, error: UpstreamError) -> None:
+        self.is_open, self._ending = False, error
+        for inbox in self._inboxes.values():
+            inbox.put_nowait(error)
+
+
+async def _next(inbox: asyncio.Queue[Json | UpstreamError], silence: float) -> Json:
+    try:
+        async with asyncio.timeout(silence):
+            item = await inbox.get()
+    except TimeoutError:
+        raise WentSilent(silence) from None
+    if isinstance(item, UpstreamError):
+        raise UpstreamError(str(item))
+    return item

@@ -1,0 +1,86 @@
+"""An MCP server that the gateway asks in its own name, whatever carries the messages."""
+
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple, Protocol
+
+from sidecar.protocol.headers import Headers
+from sidecar.protocol.jsonrpc import METHOD_NOT_FOUND, Json, error_code
+from sidecar.upstream.interface import UpstreamError
+from sidecar.version import VERSION
+
+IDENTITY = {"name": "sidecar", "version": VERSION}
+_MOST_PAGES = 1000
+
+Notify = Callable[[Json], Awaitable[None]]
+
+
+async def ignore(notification: Json) -> None:
+    pass
+
+
+class Question(NamedTuple):
+    """`headers` hold the credential. `notify` is given what the server says before it answers."""
+
+    method: str
+    params: Json
+    headers: Headers
+    silence: float
+    notify: Notify = ignore
+
+
+class Rejected(Exception):
+    """An HTTP error in place of an answer."""
+
+    def __init__(self, status: int, headers: Headers, body: bytes) -> None:
+        super().__init__(f"answered HTTP {status}")
+        self.status = status
+        self.headers = headers
+        self.body = body
+
+
+class Forgotten(UpstreamError):
+    """The server no longer knows the conversation, so the request did not run."""
+
+
+class Peer(Protocol):
+    async def describe(self, question: Question) -> Json:
+        """What `initialize` tells: `serverInfo`, `capabilities` and perhaps `instructions`."""
+
+    async def ask(self, question: Question) -> Json:
+        """The response, whose id means nothing. To cancel this is to cancel the request at the server."""
+
+
+class Conversation(Protocol):
+    """One open connection or session with a server."""
+
+    description: Json
+
+    @property
+    def is_open(self) -> bool: ...
+
+    async def ask(self, number: int, question: Question) -> Json: ...
+
+    async def close(self) -> None: ...
+
+
+async def list_all(ask: Callable[[Json], Awaitable[Json]], field: str) -> list[Json]:
+    """Every page of a list. `ask` takes the params of one page. A server without such a list has none."""
+    entries: list[Json] = []
+    cursors: list[str] = []
+    while len(cursors) < _MOST_PAGES:
+        response = await ask({"cursor": cursors[-1]} if cursors else {})
+        page = response.get("result")
+        if error_code(response) == METHOD_NOT_FOUND:
+            return entries
+        if not isinstance(page, dict) or not isinstance(page.get(field), list):
+            raise UpstreamError(f"did not list its {field}")
+        entries += (
+            each for each in page[field] if isinstance(each, dict) and isinstance(each.get("name"), str)
+        )
+        cursor = page.get("nextCursor")
+        if not cursor:
+            return entries
+        if cursor in cursors:
+            break
+        cursors.append(cursor)
+    raise UpstreamError(f"lists its {field} in pages that never end")

@@ -1,0 +1,89 @@
+"""Carrying one MCP message between the handshake revisions and the stateless one."""
+
+import re
+from base64 import b64encode
+from collections.abc import Iterator
+
+from sidecar.protocol import jsonrpc, mcp
+from sidecar.protocol.jsonrpc import Json
+
+UNSUPPORTED_VERSION = -32022
+
+_ENVELOPE = "io.modelcontextprotocol/"
+_VERSION_KEY = f"{_ENVELOPE}protocolVersion"
+_CACHEABLE = ("tools/list", "prompts/list", "resources/list", "resources/templates/list", "resources/read")
+_is_header_name = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII).fullmatch
+_STATELESS_STATUS = {jsonrpc.METHOD_NOT_FOUND: 404, UNSUPPORTED_VERSION: 400}
+
+
+def meta(params: object) -> Json:
+    found = params.get("_meta") if isinstance(params, dict) else None
+    return found if isinstance(found, dict) else {}
+
+
+def stateless_version(request: Json) -> object:
+    """The revision that a stateless request names. None for a request of the handshake era."""
+    return meta(request.get("params")).get(_VERSION_KEY)
+
+
+def without_envelope(params: object) -> Json:
+    """The client's revision and capabilities are said to the gateway, and are not the target's to hear."""
+    bare = dict(params) if isinstance(params, dict) else {}
+    if own := {key: value for key, value in meta(bare).items() if not key.startswith(_ENVELOPE)}:
+        return bare | {"_meta": own}
+    bare.pop("_meta", None)
+    return bare
+
+
+def with_envelope(params: Json, client: Json) -> Json:
+    envelope = {
+        _VERSION_KEY: mcp.STATELESS_VERSION,
+        f"{_ENVELOPE}clientInfo": client,
+        f"{_ENVELOPE}clientCapabilities": {},
+    }
+    return params | {"_meta": meta(params) | envelope}
+
+
+def response_for(request: Json, response: Json) -> Json:
+    """A target's response, with the id and in the era of the client's request."""
+    request_id, result = request.get("id"), response.get("result")
+    if not isinstance(result, dict):
+        return response | {"jsonrpc": "2.0", "id": request_id}
+    if stateless_version(request):
+        caching = {"ttlMs": 0, "cacheScope": "private"} if request["method"] in _CACHEABLE else {}
+        result = {"resultType": "complete"} | caching | result
+    elif result.get("resultType") == "input_required":
+        message = "The server asks for more input, in a way that this client's MCP revision cannot carry."
+        return jsonrpc.error(request_id, jsonrpc.INTERNAL_ERROR, message)
+    return jsonrpc.result(request_id, result)
+
+
+def http_status(request: Json, response: Json) -> int:
+    return (
+        _STATELESS_STATUS.get(jsonrpc.error_code(response) or 0, 200) if stateless_version(request) else 200
+    )
+
+
+def routing_headers(method: str, params: Json, input_schema: object) -> dict[str, str]:
+    """The headers in which a stateless request repeats parts of its body."""
+    headers = {"Mcp-Method": method}
+    if isinstance(name := params.get("uri" if method == "resources/read" else "name"), str):
+        headers["Mcp-Name"] = _header_value(name)
+    return headers | dict(_parameter_headers(input_schema, params.get("arguments")))
+
+
+def _parameter_headers(schema: object, value: object) -> Iterator[tuple[str, str]]:
+    if not isinstance(schema, dict):
+        return
+    header, properties = schema.get("x-mcp-header"), schema.get("properties")
+    if isinstance(value, dict) and isinstance(properties, dict):
+        for name, member in value.items():
+            yield from _parameter_headers(properties.get(name), member)
+    elif isinstance(header, str) and _is_header_name(header) and isinstance(value, (str, int)):
+        yield f"Mcp-Param-{header}", _header_value(value if isinstance(value, str) else str(value).lower())
+
+
+def _header_value(text: str) -> str:
+    if text.isascii() and text.isprintable() and text == text.strip() and not text.startswith("=?"):
+        return text
+    return f"=?base64?{b64encode(text.encode(errors='replace')).decode()}?="

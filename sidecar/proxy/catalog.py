@@ -1,0 +1,105 @@
+"""What each server offers, fetched by the gateway itself and remembered briefly."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from sidecar.access.callers import Caller
+from sidecar.peers.interface import list_all
+from sidecar.protocol import jsonrpc
+from sidecar.protocol.headers import Headers
+from sidecar.protocol.jsonrpc import Json
+from sidecar.protocol.refusal import BadGateway, Refusal
+from sidecar.proxy import consent
+from sidecar.proxy.contact import Contact
+from sidecar.proxy.target import Target
+from sidecar.upstream.interface import Request, UpstreamError
+
+FRESH_SECONDS = 10.0
+WAIT_SECONDS = 4.8  # So that a list is answered within five seconds, whatever a server does.
+_RECHECK_SECONDS = 1.0  # A name that is not in a list may be new, and is looked up again this soon.
+_MOST_LISTS = 4096
+
+Entries = dict[str, Json]
+
+
+@dataclass(slots=True)
+class _List:
+    entries: Entries | None = None
+    fetched_at: float = 0.0
+    fetching: asyncio.Task[Entries | Refusal] | None = None
+
+
+class Catalog:
+    def __init__(self, contact: Callable[[Target], Contact]) -> None:
+        self._contact = contact
+        self._lists: dict[tuple[str, str, str], _List] = {}
+        self._fetches: set[asyncio.Task[Entries | Refusal]] = set()
+
+    async def entries(
+        self, target: Target, caller: Caller, field: str, wanted: str = ""
+    ) -> Entries | Refusal:
+        """The `tools` or `prompts` of a server by name, or why they cannot be had."""
+        if needed := consent.lacking(target, caller):
+            return needed
+        known = self._list(target, caller, field)
+        if known.entries is not None:
+            fresh_for = _RECHECK_SECONDS if wanted and wanted not in known.entries else FRESH_SECONDS
+            if time.monotonic() - known.fetched_at < fresh_for:
+                return known.entries
+        if known.fetching is None or known.fetching.done():
+            known.fetching = asyncio.create_task(self._refresh(known, target, caller, field))
+            self._fetches.add(known.fetching)
+            known.fetching.add_done_callback(self._fetches.discard)
+        return await asyncio.shield(known.fetching)
+
+    def last_known(self, target: Target, caller: Caller, field: str) -> Entries:
+        return self._list(target, caller, field).entries or {}
+
+    def forget(self) -> None:
+        self._lists.clear()
+
+    async def close(self) -> None:
+        for fetch in self._fetches:
+            fetch.cancel()
+        await asyncio.gather(*self._fetches, return_exceptions=True)
+
+    def _list(self, target: Target, caller: Caller, field: str) -> _List:
+        tells_callers_apart = target.per_user_auth or target.config.forward_identity
+        viewer = f"{caller.id} {[group.name for group in caller.groups]}" if tells_callers_apart else ""
+        key = (target.name, field, viewer)
+        known = self._lists[key] = self._lists.pop(key, _List())
+        if len(self._lists) > _MOST_LISTS:
+            del self._lists[next(iter(self._lists))]
+        return known
+
+    async def _refresh(self, known: _List, target: Target, caller: Caller, field: str) -> Entries | Refusal:
+        contact = self._contact(target)
+        try:
+            async with asyncio.timeout(WAIT_SECONDS):
+                await contact.pass_breaker()
+                listed = await list_all(lambda params: _ask(contact, target, caller, field, params), field)
+        except TimeoutError:
+            return BadGateway("upstream_timeout", f"The {target.title} did not list its {field} in time.")
+        except UpstreamError as error:
+            return BadGateway("upstream_failed", f"The {target.title} {error}.")
+        except Refusal as refusal:
+            return refusal
+        finally:
+            contact.close()
+        known.entries, known.fetched_at = {entry["name"]: entry for entry in listed}, time.monotonic()
+        return known.entries
+
+
+async def _ask(contact: Contact, target: Target, caller: Caller, field: str, params: Json) -> Json:
+    headers = Headers()
+    target.add_credentials(headers, caller)
+    body = jsonrpc.dump(jsonrpc.request(1, f"{field}/list", params))
+    reply = await contact.send(target.bridge(caller), Request("POST", "/", headers, body, target.silence))
+    contact.conclude()
+    if target.per_user_auth and (needed := consent.demanded(target, reply.status, reply.headers)):
+        raise needed
+    if reply.status != 200:
+        raise UpstreamError(f"answered HTTP {reply.status}")
+    return dict(jsonrpc.load(await reply.read()))
