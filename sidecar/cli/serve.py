@@ -1,3 +1,5 @@
+import os
+import signal
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +17,7 @@ from sidecar.cli.options import BadConfiguration, config_option
     type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
     default="info",
     show_default=True,
+    help="The least grave messages to write to standard error. The access log does not depend on it.",
 )
 @click.option(
     "--drain-delay",
@@ -36,7 +39,13 @@ def serve(
     config_file: Path | None, listen: str | None, log_level: str, drain_delay: float, shutdown_timeout: float
 ) -> None:
     """Run the gateway."""
-    from sidecar.server import process  # Slow to import, and the other commands do without it.
+    # Until the gateway is up there is nothing to reload, and nothing to drain.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: os._exit(0))
+
+    # Slow to import, and the other commands do without it.
+    from sidecar.server import listener, process
 
     try:
         process.run(
@@ -44,5 +53,5 @@ def serve(
         )
     except config.ConfigError as error:
         raise BadConfiguration(error) from None
-    except process.CannotListen as error:
+    except listener.CannotListen as error:
         raise click.ClickException(str(error)) from None

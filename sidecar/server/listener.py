@@ -1,6 +1,7 @@
 """One listening address, and the connections that came in by it."""
 
 import asyncio
+import os
 import socket
 from collections.abc import Awaitable, Callable
 from typing import cast
@@ -15,6 +16,11 @@ Handler = Callable[[web.BaseRequest, HttpClient], Awaitable[None]]
 
 _BACKLOG = 4096
 _LAST_WORDS_SECONDS = 1.0
+_NEXT_REQUEST_SECONDS = 0.25
+
+
+class CannotListen(OSError):
+    """The text names the address and the cause."""
 
 
 class Listener(web.Server):
@@ -25,11 +31,17 @@ class Listener(web.Server):
         self._stopping = stopping
         self._transports: dict[Connection, asyncio.Transport] = {}
         self._socket: asyncio.Server | None = None
+        self._lingers_until = 0.0
 
     async def open(self, address: Address) -> Address:
         """Returns the address in use, which differs where the port was 0."""
         loop = asyncio.get_running_loop()
-        bound = _bind(address)
+        try:
+            bound = _bind(address)
+        except (socket.gaierror, UnicodeError):
+            raise CannotListen(f"Cannot listen on {address}: the host name does not resolve") from None
+        except OSError as error:
+            raise CannotListen(f"Cannot listen on {address}: {os.strerror(error.errno or 0)}") from None
         self._socket = await loop.create_server(lambda: Connection(self, loop), sock=bound, backlog=_BACKLOG)
         return Address(address.host, bound.getsockname()[1])
 
@@ -44,14 +56,16 @@ class Listener(web.Server):
     def stop_accepting(self) -> None:
         if self._socket:
             self._socket.close()
+        self._linger()
 
     @property
     def is_busy(self) -> bool:
-        """Whether a request has just begun to arrive, is being served, or has a reply not yet sent."""
-        recently = asyncio.get_running_loop().time() - _LAST_WORDS_SECONDS
+        """Whether a request may be on its way, is being served, or has a reply not yet sent."""
+        now = asyncio.get_running_loop().time()
         return any(
             connection.is_serving
-            or (connection.waiting_since or 0) > recently
+            or now < self._lingers_until
+            or now < (connection.waiting_since or 0) + _LAST_WORDS_SECONDS
             or transport.get_write_buffer_size()
             for connection, transport in self._transports.items()
         )
@@ -80,7 +94,16 @@ class Listener(web.Server):
             await client.drain()  # Or a client that pipelines and never reads would pile up replies.
         finally:
             connection.is_serving = False
+        if self._stopping.is_set() and client.response.keep_alive:
+            self._linger()
         return client.response
+
+    def _linger(self) -> None:
+        """A client that was told to keep its connection may be sending its next request already.
+
+        A reset would leave it unsure whether that call ran. An answer tells it to close.
+        """
+        self._lingers_until = asyncio.get_running_loop().time() + _NEXT_REQUEST_SECONDS
 
 
 def _bind(address: Address) -> socket.socket:

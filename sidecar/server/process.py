@@ -7,45 +7,43 @@ import os
 import resource
 import signal
 import sys
+import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 
 from sidecar.config import Address, Loaded
 from sidecar.server.reloading import Reloader
 from sidecar.server.replica import Replica
 from sidecar.telemetry import tracing
 from sidecar.telemetry.access_log import AccessLog
-from sidecar.telemetry.lines import LogHandler
+from sidecar.telemetry.lines import LogHandler, descriptor_of
 
 log = logging.getLogger(__name__)
 
-_LAST_SPANS_SECONDS = 3.0
+# Scripts wait for these lines and read the port from them, so they show at every log level.
+addresses = log.getChild("addresses")
+addresses.setLevel(logging.INFO)
 
-
-class CannotListen(Exception):
-    pass
+# While a reload's thread computes, traffic waits this long after each system call. Python's own is 5 ms.
+_THREAD_SWITCH_SECONDS = 0.0005
 
 
 def run(load: Callable[[], Loaded], log_level: str, drain_delay: float, shutdown_timeout: float) -> None:
-    loaded = load()
-    _set_up_logging(log_level)
-    for warning in loaded.warnings:
-        log.warning("%s", warning)
     _allow_many_sockets()
-    access_log, spans = AccessLog(sys.stdout.fileno()), tracing.from_environment()
+    sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
+    with ExitStack() as outputs:
+        outputs.enter_context(closing(_set_up_logging(log_level)))
+        access_log = outputs.enter_context(closing(AccessLog(descriptor_of(sys.stdout))))
+        reloader = Reloader(load)
+        if spans := tracing.from_environment():
+            outputs.callback(spans.close)
 
-    async def serve() -> None:
-        replica = Replica(loaded.config, access_log=access_log, tracing=spans)
-        await _serve(replica, Reloader(replica, load, loaded.files), drain_delay, shutdown_timeout)
+        async def serve() -> None:
+            replica = Replica(reloader.first, access_log=access_log, tracing=spans)
+            await _serve(replica, reloader, drain_delay, shutdown_timeout)
 
-    try:
         with asyncio.Runner(loop_factory=_fastest_loop) as runner:
             runner.run(serve())
-    finally:
-        access_log.close()
-        if spans:
-            spans.close(_LAST_SPANS_SECONDS)
-        logging.shutdown()
 
 
 async def _serve(replica: Replica, reloader: Reloader, drain_delay: float, shutdown_timeout: float) -> None:
@@ -54,41 +52,49 @@ async def _serve(replica: Replica, reloader: Reloader, drain_delay: float, shutd
 
     def stop(seconds: float) -> None:
         if delay.done():
-            os._exit(1)
+            _exit_now()
         replica.fail_readiness()
         delay.set_result(seconds)
 
     loop.add_signal_handler(signal.SIGTERM, stop, drain_delay)
     loop.add_signal_handler(signal.SIGINT, stop, 0.0)
     loop.add_signal_handler(signal.SIGHUP, reloader.ask)
-    try:
-        await replica.start()
-    except OSError as error:
-        addresses = " or ".join(str(each) for each in (replica.address, replica.metrics_address) if each)
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-        raise CannotListen(f"Cannot listen on {addresses}: {cause}") from None
+    await replica.start()
     gc.freeze()  # What start-up made lives for good, so collections need not walk it again.
-    log.info("listening on %s", _url(replica.address))
+    addresses.info("listening on %s", _url(replica.address))
     if replica.metrics_address:
-        log.info("metrics at %s%s", _url(replica.metrics_address), replica.snapshot.config.metrics.path)
+        addresses.info("metrics at %s%s", _url(replica.metrics_address), replica.snapshot.config.metrics.path)
 
-    watching = asyncio.create_task(reloader.keep_watching())
+    watching = asyncio.create_task(reloader.keep_watching(replica))
     seconds = await delay
     log.info("Stopping: serving for %g s more, then giving calls %g s to finish", seconds, shutdown_timeout)
     await asyncio.sleep(seconds)
     watching.cancel()
     await replica.close(shutdown_timeout)
+    log.info("Stopped")
+
+
+def _exit_now() -> None:
+    log.warning("A second signal came: exiting now, without waiting for calls in flight")
+    logging.shutdown()
+    os._exit(1)
 
 
 def _url(address: Address) -> str:
     return f"http://{address._replace(host=address.host or '0.0.0.0')}"
 
 
-def _set_up_logging(level: str) -> None:
-    # Libraries stay at warning whatever the level: their debug lines can quote credentials.
-    handler = LogHandler(sys.stderr.fileno())
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", handlers=[handler], force=True)
-    logging.getLogger("sidecar").setLevel(level.upper())
+def _set_up_logging(level: str) -> LogHandler:
+    formatter = logging.Formatter("%(asctime)s.%(msecs)03dZ %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%S")
+    formatter.converter = time.gmtime  # As in the access log.
+    handler = LogHandler(descriptor_of(sys.stderr))
+    handler.setFormatter(formatter)
+    # Libraries never go below warning: their debug lines can quote credentials.
+    own_level = logging.getLevelNamesMapping()[level.upper()]
+    logging.basicConfig(level=max(own_level, logging.WARNING), handlers=[handler], force=True)
+    logging.captureWarnings(True)
+    logging.getLogger("sidecar").setLevel(own_level)
+    return handler
 
 
 def _allow_many_sockets() -> None:

@@ -3,11 +3,13 @@
 import asyncio
 import hashlib
 import logging
+import time
+import traceback
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from sidecar.config import ConfigError, Loaded
+from sidecar.config import Config, ConfigError, Loaded
 from sidecar.server.replica import Replica
 
 log = logging.getLogger(__name__)
@@ -16,19 +18,23 @@ log = logging.getLogger(__name__)
 POLL_SECONDS = 1.0
 
 _Contents = dict[Path, bytes | None]
+_UNKNOWN = b"changed while it was being loaded"
 
 
 class Reloader:
-    def __init__(self, replica: Replica, load: Callable[[], Loaded], files: Iterable[Path]) -> None:
-        self._replica = replica
+    """`first` is the configuration to start with. Making a Reloader loads it, or raises ConfigError."""
+
+    def __init__(self, load: Callable[[], Loaded]) -> None:
         self._load = load
-        self._tried = _digests(files)
         self._asked = asyncio.Event()
+        self._tried: _Contents = {}
+        self.first = self._load_and_remember({})
 
     def ask(self) -> None:
         self._asked.set()
 
-    async def keep_watching(self) -> None:
+    async def keep_watching(self, replica: Replica) -> None:
+        self._describe(replica)
         earlier = self._tried
         while True:
             with suppress(TimeoutError):
@@ -38,33 +44,67 @@ class Reloader:
             # A file that is still being written differs from one look to the next.
             if self._asked.is_set() or current == earlier != self._tried:
                 self._asked.clear()
-                files = await self._reload()
-                # The digests from before loading, so that a change made meanwhile is not missed.
-                self._tried = {path: current.get(path, digest) for path, digest in _digests(files).items()}
+                changed = [str(path) for path, digest in current.items() if digest != self._tried[path]]
+                log.debug("Reloading. Changed: %s", ", ".join(changed) or "no file")
+                is_reloaded = await self._reload(replica, current)
+                replica.metrics.reloads("success" if is_reloaded else "failure").inc()
             earlier = current
 
-    async def _reload(self) -> Iterable[Path]:
-        """Returns the files to watch from now on."""
+    async def _reload(self, replica: Replica, before: _Contents) -> bool:
         try:
-            loaded = await asyncio.to_thread(self._load)
-            needs_restart = self._replica.reload(loaded.config)
-        except (ConfigError, OSError) as error:
-            self._replica.metrics.reloads("failure").inc()
-            log.error("The configuration was not reloaded, and the old one is still serving:\n%s", error)
-            return {*self._tried, *(error.files if isinstance(error, ConfigError) else ())}
-        self._replica.metrics.reloads("success").inc()
+            needs_restart = replica.reload(await asyncio.to_thread(self._load_and_remember, before))
+        except Exception as error:
+            log.error(
+                "The configuration was not reloaded, and the old one is still serving:\n%s", _cause(error)
+            )
+            return False
         log.info("The configuration was reloaded")
-        for warning in loaded.warnings:
-            log.warning("%s", warning)
         for key in needs_restart:
             log.warning("%s changed, which needs a restart; the old value is still in use", key)
-        return loaded.files
+        self._describe(replica)
+        return True
+
+    def _load_and_remember(self, before: _Contents) -> Config:
+        """It remembers the files as they were before loading, so a change made meanwhile is not missed."""
+        began, self._tried = time.time(), before
+
+        def remember(files: Iterable[Path]) -> _Contents:
+            return {path: before[path] if path in before else _digest(path, began) for path in files}
+
+        try:
+            loaded = self._load()
+        except ConfigError as error:
+            self._tried = before | remember(error.files)  # The fix may come in any of them.
+            raise
+        self._tried = remember(loaded.files)
+        for warning in loaded.warnings:
+            log.warning("%s", warning)
+        return loaded.config
+
+    def _describe(self, replica: Replica) -> None:
+        snapshot = replica.snapshot
+        users, groups = len(snapshot.config.users.inline), len(snapshot.config.groups)
+        store = "Redis" if snapshot.config.redis else "memory"
+        log.debug("Serving %d users in %d groups, with state in %s", users, groups, store)
+        for target in snapshot.all_targets:
+            log.debug("%s leads to %s", target.route, target.url.shown or "a command")
+        log.debug("Watching %s", ", ".join(map(str, self._tried)) or "no file")
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, ConfigError | OSError):
+        return str(error)
+    # A bug. Its own text is left out: it could quote a secret.
+    return "".join([*traceback.format_tb(error.__traceback__), type(error).__name__])
 
 
 def _digests(files: Iterable[Path]) -> _Contents:
-    contents: _Contents = dict.fromkeys(files)
-    for path in contents:
-        with suppress(OSError):
-            if path.is_file():  # Reading a pipe again would wait for ever.
-                contents[path] = hashlib.sha256(path.read_bytes()).digest()
-    return contents
+    return {path: _digest(path) for path in files}
+
+
+def _digest(path: Path, as_of: float = float("inf")) -> bytes | None:
+    with suppress(OSError):
+        if path.is_file():  # Reading a pipe again would wait for ever.
+            digest = hashlib.sha256(path.read_bytes()).digest()
+            return digest if path.stat().st_ctime < as_of else _UNKNOWN
+    return None

@@ -7,15 +7,30 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from functools import cache
+from typing import TextIO
 
 MOST_WAITING_LINES = 20_000
 _GATHER_SECONDS = 0.02
 _LAST_FLUSH_SECONDS = 1.0
 
 
+def descriptor_of(stream: TextIO | None) -> int:
+    """A standard stream is None where the process was started with it closed."""
+    return stream.fileno() if stream else os.open(os.devnull, os.O_WRONLY)
+
+
+@cache
+def _turn_at(device: int, inode: int) -> threading.Lock:
+    """After 2>&1 two writers share a pipe, which would mix their long writes in mid-line."""
+    return threading.Lock()
+
+
 class LineWriter:
     def __init__(self, descriptor: int, describe_loss: Callable[[int], bytes]) -> None:
         self._descriptor = descriptor
+        destination = os.fstat(descriptor)
+        self._turn = _turn_at(destination.st_dev, destination.st_ino)
         self._describe_loss = describe_loss
         self._waiting: deque[bytes] = deque()
         self._lost = 0
@@ -44,10 +59,11 @@ class LineWriter:
             time.sleep(_GATHER_SECONDS)
             if not self._is_closing:
                 self._has_work.clear()
-            self._write_all(b"".join([self._waiting.popleft() for _ in range(len(self._waiting))]))
-            if (lost := self._lost) > reported:
-                self._write_all(self._describe_loss(lost - reported))
-                reported = lost
+            with self._turn:
+                self._write_all(b"".join([self._waiting.popleft() for _ in range(len(self._waiting))]))
+                if (lost := self._lost) > reported:
+                    self._write_all(self._describe_loss(lost - reported))
+                    reported = lost
             if self._is_closing:
                 self._has_work.set()
 

@@ -1,17 +1,23 @@
 """A span for each request, when the standard OTEL_* variables ask for one."""
 
+import io
 import logging
 import os
+import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from multidict import MultiMapping
 
+from sidecar.telemetry.lines import LineWriter, descriptor_of
 from sidecar.telemetry.summary import Summary
 
 log = logging.getLogger(__name__)
 
 _ASKING = ("OTEL_TRACES_EXPORTER", "OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
+_LAST_SPANS_SECONDS = 3.0
+# These quote a header that they cannot parse: a caller's, or the collector's credential.
+_INDISCREET_LOGGERS = ("opentelemetry.baggage", "opentelemetry.trace", "opentelemetry.util.re")
 
 EndSpan = Callable[[Summary], None]
 
@@ -19,7 +25,11 @@ EndSpan = Callable[[Summary], None]
 class Tracing:
     """The SDK is an optional extra, and slow to import, so it is imported only here."""
 
-    def __init__(self, exporter: str) -> None:
+    def __init__(self, exporters: Collection[str]) -> None:
+        for name in _INDISCREET_LOGGERS:
+            logging.getLogger(name).setLevel(logging.ERROR)
+
+        from opentelemetry import propagate, trace
         from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
         from opentelemetry.sdk.resources import OTELResourceDetector, Resource
         from opentelemetry.sdk.trace import TracerProvider
@@ -27,56 +37,90 @@ class Tracing:
 
         resource = Resource.create({"service.name": "sidecar"}).merge(OTELResourceDetector().detect())
         self._provider = TracerProvider(resource=resource, shutdown_on_exit=False)
-        sink = ConsoleSpanExporter() if exporter == "console" else OTLPSpanExporter()
-        self._provider.add_span_processor(BatchSpanProcessor(sink))
+        self._console = _Console() if "console" in exporters else None
+        if self._console:
+            one_a_line = ConsoleSpanExporter(out=self._console, formatter=lambda span: span.to_json(None))
+            self._provider.add_span_processor(BatchSpanProcessor(one_a_line))
+        if "otlp" in exporters:
+            self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
         self._tracer = self._provider.get_tracer("sidecar")
+        self._propagator = propagate.get_global_textmap()
+        self._api = trace
 
     def begin(self, headers: MultiMapping[str]) -> tuple[dict[str, str], EndSpan]:
         """Returns the headers that make the target's span a child of this one, and how to end it."""
-        from opentelemetry import propagate, trace
-
-        parent = propagate.extract(headers)
-        span = self._tracer.start_span("request", parent, trace.SpanKind.SERVER)
+        span = self._tracer.start_span(
+            "request", self._propagator.extract(headers), self._api.SpanKind.SERVER
+        )
         onward: dict[str, str] = {}
-        propagate.inject(onward, trace.set_span_in_context(span, parent))
+        self._propagator.inject(onward, self._api.set_span_in_context(span))
+        onward.pop("tracestate", None)  # Like baggage, it passes as the caller wrote it.
 
         def end(summary: Summary) -> None:
             span.update_name(f"{summary.method} {summary.target}".strip())
-            attributes: dict[str, str | int] = {
-                "http.response.status_code": summary.status,
-                "enduser.id": summary.user,
-                "gen_ai.tool.name": summary.tool,
-                "sidecar.request_id": summary.request_id,
-                "sidecar.kind": summary.kind,
-                "sidecar.target": summary.target,
-                "sidecar.method": summary.method,
-                "sidecar.outcome": summary.outcome,
-                "sidecar.reason": summary.reason,
-            }
-            span.set_attributes({name: value for name, value in attributes.items() if value})
+            span.set_attributes(_attributes(summary))
             if summary.status >= 500 or summary.outcome == "upstream_error":
-                span.set_status(trace.StatusCode.ERROR, summary.reason)
+                span.set_status(self._api.StatusCode.ERROR, summary.reason)
             span.end()
 
         return onward, end
 
-    def close(self, seconds: float) -> None:
+    def close(self) -> None:
         """Send the last spans, but do not let a dead collector hold up the exit."""
         flushing = threading.Thread(target=self._provider.shutdown, daemon=True)
         flushing.start()
-        flushing.join(seconds)
+        flushing.join(_LAST_SPANS_SECONDS)
+        if self._console:
+            self._console.lines.close()
+
+
+class _Console(io.StringIO):
+    """Standard output, shared with the access log without breaking one of its lines."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.lines = LineWriter(descriptor_of(sys.stdout), lambda lost: b'{"droppedSpans":%d}\n' % lost)
+
+    def write(self, text: str) -> int:
+        self.lines.write(f"{text}\n".encode())
+        return len(text)
+
+
+def _attributes(summary: Summary) -> dict[str, str | int]:
+    attributes: dict[str, str | int] = {
+        "http.response.status_code": summary.status,
+        "enduser.id": summary.user,
+        "gen_ai.tool.name": summary.tool,
+        "sidecar.request_id": summary.request_id,
+        "sidecar.kind": summary.kind,
+        "sidecar.target": summary.target,
+        "sidecar.method": summary.method,
+        "sidecar.outcome": summary.outcome,
+        "sidecar.reason": summary.reason,
+    }
+    return {name: value for name, value in attributes.items() if value}
 
 
 def from_environment() -> Tracing | None:
-    exporter = os.environ.get("OTEL_TRACES_EXPORTER") or "otlp"
-    is_off = exporter == "none" or os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true"
-    if is_off or not any(map(os.environ.get, _ASKING)):
+    """A mistake in the variables turns tracing off with a warning, and the gateway still serves."""
+    exporters = {name.strip() for name in (_setting("OTEL_TRACES_EXPORTER") or "otlp").split(",")}
+    if "none" in exporters or _setting("OTEL_SDK_DISABLED") == "true" or not any(map(_setting, _ASKING)):
         return None
-    if exporter not in ("otlp", "console") or os.environ.get("OTEL_EXPORTER_OTLP_PROTOCOL") == "grpc":
-        log.warning("Tracing is off: spans can be exported only by OTLP over HTTP, or to the console")
-        return None
-    try:
-        return Tracing(exporter)
-    except ImportError:
-        log.warning("Tracing is off: OTEL_* variables are set, but the package's otel extra is not installed")
-        return None
+    protocol = _setting("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or _setting("OTEL_EXPORTER_OTLP_PROTOCOL")
+    if exporters - {"otlp", "console"}:
+        cause = "OTEL_TRACES_EXPORTER must be otlp, console or none"
+    elif "otlp" in exporters and protocol == "grpc":
+        cause = "spans cannot be sent by gRPC. Use http/protobuf and the collector's HTTP port, usually 4318"
+    else:
+        try:
+            return Tracing(exporters)
+        except ImportError:
+            cause = "OTEL_* variables are set, but the package's otel extra is not installed"
+        except (ValueError, RuntimeError, OSError) as error:
+            cause = f"an OTEL_* variable is wrong: {error}"
+    log.warning("Tracing is off: %s", cause)
+    return None
+
+
+def _setting(name: str) -> str:
+    return os.environ.get(name, "").strip().lower()
