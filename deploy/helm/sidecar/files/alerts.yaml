@@ -1,0 +1,83 @@
+# A plain Prometheus rule file. docs/runbook.md has an entry for each alert.
+# A fleet is a namespace and a job. The chart narrows each job!="" to its own release.
+groups:
+  - name: sidecar
+    rules:
+      - alert: SidecarDown
+        expr: |
+          group by (namespace, job) (last_over_time(sidecar_build_info{job!=""}[1d]))
+          unless
+          group by (namespace, job) (sidecar_build_info{job!=""})
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of {{ $labels.job }} answers scrapes.
+
+      - alert: SidecarStoreDown
+        expr: count by (namespace, job) (sidecar_store_up{job!=""} == 0)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Redis is out of reach for {{ $value }} of the replicas of {{ $labels.job }}.
+
+      - alert: SidecarTargetUnhealthy
+        expr: max by (namespace, job, kind, target) (sidecar_target_healthy{job!=""}) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The target {{ $labels.kind }}/{{ $labels.target }} keeps failing.
+
+      # Half open counts too: the breaker of a dead target goes back and forth between the two.
+      - alert: SidecarBreakerOpen
+        expr: max by (namespace, job, kind, target) (sidecar_breaker_state{job!=""}) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: The breaker of {{ $labels.kind }}/{{ $labels.target }} is refusing requests.
+
+      # The floor of one request in ten seconds keeps a single failure of an idle target quiet.
+      - alert: SidecarErrorRatioHigh
+        expr: |
+          sum by (namespace, job, kind, target) (
+            rate(sidecar_requests_total{job!="", outcome="upstream_error"}[5m])
+            or rate(sidecar_requests_total{job!="", status=~"5.."}[5m])
+          )
+          / (sum by (namespace, job, kind, target) (rate(sidecar_requests_total{job!=""}[5m])) > 0.1)
+          > 0.05
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $value | humanizePercentage }} of the requests to {{ $labels.kind }}/{{ $labels.target }} fail.
+
+      # A second's or a minute's window turns before anyone could act.
+      - alert: SidecarLimitNearlyUsed
+        expr: |
+          max by (namespace, job, scope, name, window) (
+            sidecar_limit_used_ratio{job!="", window!~"second|minute"}
+          ) >= 0.9
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.scope }} {{ $labels.name }} has used {{ $value | humanizePercentage }}
+            of its limit ({{ $labels.window }}).
+
+      # Replicas whose latest failure is newer than their latest success.
+      - alert: SidecarReloadFailed
+        expr: |
+          count by (namespace, job) (
+            (
+              max_over_time(timestamp(increase(sidecar_config_reloads_total{job!="", result="failure"}[2m]) > 0)[1d:1m])
+              and sidecar_config_reloads_total{job!="", result="failure"} > 0
+            )
+            > ignoring (result)
+            (
+              max_over_time(timestamp(increase(sidecar_config_reloads_total{job!="", result="success"}[2m]) > 0)[1d:1m])
+              or 0 * sidecar_config_reloads_total{job!="", result="success"}
+            )
+          )
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: The configuration was refused by {{ $value }} of the replicas of {{ $labels.job }}.

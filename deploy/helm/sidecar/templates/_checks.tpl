@@ -1,0 +1,64 @@
+{{/* Stops the render, with the reason, where the values cannot give a working fleet. */}}
+{{- define "sidecar.checkConfig" -}}
+{{- $config := .Values.config | default dict }}
+
+{{- if or $config.http $config.spec }}
+  {{- fail "config is wrapped for Traefik, so the chart cannot add to it. Put the plugin's own block (mcpServers, groups, users) directly under config." }}
+{{- end }}
+{{- range $written := keys $config }}
+  {{- range list "allowedHosts" "groups" "jwt" "listen" "metrics" "publicUrl" "redis" "sessionSecret" "users" }}
+    {{- if and (ne . $written) (eq (lower .) (lower $written)) }}
+      {{- fail (printf "config.%s must be spelt %s, because the chart reads it too." $written .) }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+
+{{- $listen := include "sidecar.listen" . }}
+{{- $metricsListen := include "sidecar.metricsListen" . }}
+{{- range $key, $address := dict "listen" $listen "metrics.listen" $metricsListen }}
+  {{- if not (regexMatch `^(0\.0\.0\.0|\[::\])?:[1-9][0-9]*$` $address) }}
+    {{- fail (printf "config.%s is %s, where nothing outside the pod could reach it. Remove it, or write :PORT." $key $address) }}
+  {{- end }}
+{{- end }}
+{{- if eq (splitList ":" $listen | last) (splitList ":" $metricsListen | last) }}
+  {{- fail (printf "config.listen and config.metrics.listen (%s) have the same port. Change one." $metricsListen) }}
+{{- end }}
+{{- if and .Values.serviceMonitor.enabled (eq (toString ($config.metrics).enabled) "false") }}
+  {{- fail "serviceMonitor.enabled has nothing to scrape while config.metrics.enabled is false." }}
+{{- end }}
+
+{{- $scaling := .Values.autoscaling }}
+{{- if and $scaling.enabled (gt (int $scaling.minReplicas) (int $scaling.maxReplicas)) }}
+  {{- fail "autoscaling.minReplicas is above autoscaling.maxReplicas." }}
+{{- end }}
+{{- if not (or .Values.redis.enabled (include "sidecar.hasOutsideRedis" .)) }}
+  {{- $most := ternary $scaling.maxReplicas .Values.replicaCount $scaling.enabled | int }}
+  {{- if gt $most 1 }}
+    {{- fail (printf "%d replicas need a Redis: without one, each would count alone and every limit would be %d times as high. Set redis.enabled=true, name your own under config.redis, or run one replica." $most $most) }}
+  {{- end }}
+  {{- if $config.redis }}
+    {{- fail "config.redis has no address, url or sentinel, and redis.enabled is false. Add one, or remove the block." }}
+  {{- end }}
+{{- end }}
+{{- if include "sidecar.bundlesRedis" . }}
+  {{- range list "password" "username" "tls" "caFile" "cluster" }}
+    {{- if include "sidecar.setting" (list $ "redis" .) }}
+      {{- fail (printf "config.redis.%s does not apply to the bundled Redis, whose password is generated or comes from redis.existingSecret. Remove it, or add the address of your own Redis." .) }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+
+{{- if and .Values.redis.existingSecret (include "sidecar.setting" (list . "redis" "password")) }}
+  {{- fail "config.redis.password and redis.existingSecret are both set. Keep one." }}
+{{- end }}
+{{- if and .Values.sessionSecret.existingSecret $config.sessionSecret }}
+  {{- fail "config.sessionSecret and sessionSecret.existingSecret are both set. Keep one." }}
+{{- end }}
+{{- if include "sidecar.hasAdminUser" . }}
+  {{- range ($config.users).inline }}
+    {{- if eq (toString .name) "admin" }}
+      {{- fail "config.users has a user named admin, which adminUser.create would add again. Rename it, or set adminUser.create=false." }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- end }}

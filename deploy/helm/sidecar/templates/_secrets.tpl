@@ -1,0 +1,74 @@
+{{/* The credentials that the chart provides, as JSON: variable -> {name, key, generated}. */}}
+{{- define "sidecar.credentials" -}}
+{{- $wanted := dict }}
+{{- /* Also while `auto` leaves the user out, so that adding a first user does not roll the pods. */}}
+{{- if ne (toString .Values.adminUser.create) "false" }}
+  {{- $_ := set $wanted "SIDECAR_ADMIN_KEY" (list .Values.adminUser "admin-key") }}
+{{- end }}
+{{- if not (include "sidecar.setting" (list . "sessionSecret")) }}
+  {{- $_ := set $wanted "SESSION_SECRET" (list .Values.sessionSecret "session-secret") }}
+{{- end }}
+{{- if or (include "sidecar.bundlesRedis" .) (and .Values.redis.existingSecret (include "sidecar.hasOutsideRedis" .)) }}
+  {{- $_ := set $wanted "REDIS_PASSWORD" (list .Values.redis "redis-password") }}
+{{- end }}
+
+{{- $credentials := dict }}
+{{- range $variable, $pair := $wanted }}
+  {{- $values := first $pair }}
+  {{- $generated := dict "name" (include "sidecar.fullname" $) "key" (last $pair) "generated" true }}
+  {{- $existing := dict "name" $values.existingSecret "key" $values.existingSecretKey }}
+  {{- $_ := set $credentials $variable (empty $values.existingSecret | ternary $generated $existing) }}
+{{- end }}
+{{- toJson $credentials }}
+{{- end }}
+
+{{/* An entry of a container's env. Takes (list VARIABLE CREDENTIAL). */}}
+{{- define "sidecar.secretVariable" -}}
+- name: {{ first . }}
+  valueFrom:
+    secretKeyRef:
+      {{- pick (last .) "name" "key" | toYaml | nindent 6 }}
+{{- end }}
+
+{{/* The configuration in two parts, as JSON: `config` for the ConfigMap, and the `literals` taken out of it. */}}
+{{- define "sidecar.splitConfig" -}}
+{{- $parts := dict "config" (include "sidecar.config" . | fromJson) "literals" dict }}
+{{- include "sidecar.moveLiterals" (list $parts.config "" $parts.literals) }}
+{{- toJson $parts }}
+{{- end }}
+
+{{/* Walks a block and swaps each literal secret for a file: reference. Takes (list BLOCK PATH LITERALS). */}}
+{{- define "sidecar.moveLiterals" -}}
+{{- $block := index . 0 }}
+{{- $parent := index . 1 }}
+{{- $literals := index . 2 }}
+{{- $secretPaths := list
+  `/(apiKey|authorizationToken|password|sessionSecret)$`
+  `^/(mcpServers|servers|agents|providers)/[^/]+/(headers|env)/`
+  `^/users/inline/.+/credentials/`
+  `^/redis/url$` }}
+{{- range $key, $value := $block }}
+  {{- $path := printf "%s/%s" $parent $key }}
+  {{- if kindIs "map" $value }}
+    {{- include "sidecar.moveLiterals" (list $value $path $literals) }}
+  {{- else if kindIs "slice" $value }}
+    {{- range $index, $item := $value }}
+      {{- /* By name, so that reordering users never points one at another's file. */}}
+      {{- if kindIs "map" $item }}
+        {{- include "sidecar.moveLiterals" (list $item (printf "%s/%v" $path ($item.name | default $index)) $literals) }}
+      {{- end }}
+    {{- end }}
+  {{- else }}
+    {{- $text := kindIs "string" $value | ternary $value (toJson $value) }}
+    {{- if or (kindIs "invalid" $value) (regexMatch `^($|env:|file:|urn:k8s:secret:)` $text) }}
+    {{- else if regexMatch (printf "(?i)%s" (join "|" $secretPaths)) $path }}
+      {{- $readable := regexReplaceAll `[^\w-]+` (trimPrefix "/" $path) "." | trunc 200 }}
+      {{- $file := printf "%s.%s" $readable (sha256sum $path | trunc 8) }}
+      {{- $_ := set $literals $file $text }}
+      {{- $_ := set $block $key (printf "file:/etc/sidecar/literals/%s" $file) }}
+    {{- else if regexMatch `(?i)^\s*https?://([^/?#]*@|.*[?&][\w.-]*(key|token|secret|password|sig|signature)=)` $text }}
+      {{- fail (printf "config%s holds a credential, and a URL would be stored in the ConfigMap. Use authorizationToken or headers, or leave url out and set SIDECAR_MCP_SERVERS__NAME__URL (or SIDECAR_AGENTS__NAME__URL) from a Secret under extraEnv." (replace "/" "." $path)) }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,29 @@
+{{- if .Values.ingress.enabled -}}
+{{- $ingress := .Values.ingress }}
+{{- $host := required "ingress.host is required: the name that callers use, such as mcp.example.com." $ingress.host -}}
+apiVersion: networking.k8s.io/v1
+kind: Ingress
+metadata:
+  {{- include "sidecar.metadata" (dict "root" . "annotations" $ingress.annotations) | nindent 2 }}
+spec:
+  {{- with $ingress.className }}
+  ingressClassName: {{ quote . }}
+  {{- end }}
+  {{- if $ingress.tls.enabled }}
+  tls:
+    - hosts: [{{ quote $host }}]
+      {{- with $ingress.tls.secretName }}
+      secretName: {{ quote . }}
+      {{- end }}
+  {{- end }}
+  rules:
+    - host: {{ quote $host }}
+      http:
+        paths:
+          - path: {{ quote $ingress.path }}
+            pathType: Prefix
+            backend:
+              service:
+                name: {{ include "sidecar.fullname" . | quote }}
+                port: {name: http}
+{{- end }}

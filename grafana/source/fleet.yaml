@@ -1,0 +1,194 @@
+# build.py explains this format.
+title: Fleet
+about: Traffic, errors, health, limits and Redis for all the replicas of one sidecar fleet.
+several_targets: true
+rows:
+  Now:
+    - title: Replicas
+      about: How many replicas answered their last scrape.
+      type: stat
+      unit: none
+      colours: {0: red, 1: green}
+      queries:
+        replicas: count(sidecar_build_info{FLEET}) or vector(0)
+    - title: Requests
+      about: Requests finished a second, refused ones included.
+      type: stat
+      unit: reqps
+      queries:
+        requests: sum(rate(sidecar_requests_total{TARGETS}[$__rate_interval]))
+    - title: Failed
+      about: The share of requests that a target failed or the gateway refused with a 5xx status.
+      type: stat
+      unit: percentunit
+      colours: {0: green, 0.01: orange, 0.05: red}
+      queries:
+        failed: sum(FAILURES) / sum(rate(sidecar_requests_total{TARGETS}[$__rate_interval]))
+    - title: Unhealthy targets
+      about: Targets whose last several requests or probes all failed.
+      type: stat
+      unit: none
+      colours: {0: green, 1: red}
+      queries:
+        unhealthy: sum(max by (kind, target) (sidecar_target_healthy{TARGETS}) == bool 0)
+    - title: Open breakers
+      about: Targets whose requests are refused at once, apart from trials.
+      type: stat
+      unit: none
+      colours: {0: green, 1: red}
+      queries:
+        open: sum(max by (kind, target) (sidecar_breaker_state{TARGETS}) > bool 0)
+    - title: Replicas without Redis
+      about: Replicas that cannot reach Redis, and so count alone or refuse.
+      type: stat
+      unit: none
+      colours: {0: green, 1: red}
+      queries:
+        cut off: sum(1 - sidecar_store_up{FLEET})
+
+  Traffic:
+    - title: Requests by target
+      about: Requests finished a second. Click a line to open that target's dashboard.
+      unit: reqps
+      stacked: true
+      opens_target: true
+      queries:
+        "{{kind}}/{{target}}": sum by (kind, target) (rate(sidecar_requests_total{TARGETS}[$__rate_interval]))
+    - title: Requests by outcome
+      about: How requests ended. Tool and RPC errors are a working target's own answers.
+      unit: reqps
+      stacked: true
+      queries:
+        "{{outcome}}": sum by (outcome) (rate(sidecar_requests_total{TARGETS}[$__rate_interval]))
+    - title: In flight
+      about: Requests that targets are working on, and event streams being relayed.
+      unit: none
+      queries:
+        requests: sum(sidecar_in_flight_requests{TARGETS})
+        streams: sum(sidecar_open_streams{TARGETS})
+
+  Errors:
+    - title: Failed by target
+      about: The share of each target's requests that it failed or the gateway refused with a 5xx status.
+      unit: percentunit
+      opens_target: true
+      queries:
+        "{{kind}}/{{target}}": >-
+          sum by (kind, target) (FAILURES)
+          / sum by (kind, target) (rate(sidecar_requests_total{TARGETS}[$__rate_interval]))
+    - title: Refusals by reason
+      about: Requests that the gateway turned away before they reached a target.
+      unit: reqps
+      stacked: true
+      queries:
+        "{{reason}}": sum by (reason) (rate(sidecar_refusals_total{TARGETS}[$__rate_interval]))
+    - title: Gateway interventions
+      about: Replies cut because a target fell silent, breakers opened, and repeated calls stopped, a minute.
+      unit: cpm
+      queries:
+        watchdog cuts: 60 * sum(rate(sidecar_watchdog_timeouts_total{TARGETS}[$__rate_interval]))
+        breakers opened: 60 * sum(rate(sidecar_breaker_opened_total{TARGETS}[$__rate_interval]))
+        loops stopped: 60 * sum(rate(sidecar_loop_breaks_total{SERVERS}[$__rate_interval]))
+
+  Latency:
+    - title: Duration
+      about: Time to the end of the reply, without listening streams.
+      unit: s
+      quantiles: sidecar_request_duration_seconds_bucket{TARGETS}
+    - title: Duration by target, p95
+      about: One request in twenty takes longer than this.
+      unit: s
+      opens_target: true
+      queries:
+        "{{kind}}/{{target}}": >-
+          histogram_quantile(0.95, sum by (kind, target, le)
+          (rate(sidecar_request_duration_seconds_bucket{TARGETS}[$__rate_interval])))
+    - title: First byte by target, p95
+      about: Time until a target's headers arrive, which a long stream does not raise.
+      unit: s
+      opens_target: true
+      queries:
+        "{{kind}}/{{target}}": >-
+          histogram_quantile(0.95, sum by (kind, target, le)
+          (rate(sidecar_upstream_first_byte_seconds_bucket{TARGETS}[$__rate_interval])))
+
+  Targets:
+    - title: Health
+      about: Each target's health as the fleet sees it. A target that was never called or probed has no row.
+      type: state-timeline
+      states: health
+      opens_target: true
+      queries:
+        "{{kind}}/{{target}}": max by (kind, target) (sidecar_target_healthy{TARGETS})
+    - title: Breaker
+      about: An open breaker refuses at once, and a half-open one lets a trial request through.
+      type: state-timeline
+      states: breaker
+      opens_target: true
+      queries:
+        "{{kind}}/{{target}}": max by (kind, target) (sidecar_breaker_state{TARGETS})
+
+  Limits:
+    - title: Limits in use
+      about: How much of each limit of a group, target or tool is used in its current window.
+      type: bargauge
+      unit: percentunit
+      max: 1
+      colours: {0: green, 0.75: orange, 0.9: red}
+      queries:
+        "{{scope}} {{name}} ({{window}})": >-
+          sort_desc(max by (scope, name, window) (sidecar_limit_used_ratio{FLEET}))
+    - title: Refused by a limit
+      about: Which kind of limit refuses requests, over all targets. The access log names the user.
+      unit: reqps
+      stacked: true
+      queries:
+        "{{scope}} ({{window}})": >-
+          sum by (scope, window) (rate(sidecar_rate_limit_rejections_total{FLEET}[$__rate_interval]))
+    - title: Admitted this month
+      about: The exact count that limits go by, for the UTC month. Refusals and protocol upkeep are not in it.
+      type: bargauge
+      unit: short
+      opens_target: true
+      queries:
+        "{{kind}}/{{target}}": >-
+          sort_desc(max by (kind, target) (sidecar_target_window_requests{TARGETS, window="month"}))
+
+  Redis:
+    - title: Sharing state
+      about: Whether each replica reaches Redis. A fleet with no Redis always shows as up.
+      type: state-timeline
+      states: store
+      queries:
+        "{{instance}}": min by (instance) (sidecar_store_up{FLEET})
+    - title: Redis latency
+      about: Time of one call to Redis. A charged request waits for one.
+      unit: s
+      quantiles: sidecar_store_duration_seconds_bucket{FLEET}
+    - title: Redis calls
+      about: Calls a second from all replicas. Requests that arrive together share a call.
+      unit: ops
+      queries:
+        calls: sum(rate(sidecar_store_duration_seconds_count{FLEET}[$__rate_interval]))
+
+  Replicas:
+    - title: Requests by replica
+      about: How evenly the load balancer spreads requests.
+      unit: reqps
+      queries:
+        "{{instance}}": sum by (instance) (rate(sidecar_requests_total{TARGETS}[$__rate_interval]))
+    - title: CPU
+      about: The share of one core. A replica cannot use more than one, so add replicas before 100%.
+      unit: percentunit
+      queries:
+        "{{instance}}": sum by (instance) (rate(process_cpu_seconds_total{FLEET}[$__rate_interval]))
+    - title: Memory
+      about: Resident memory of each replica.
+      unit: bytes
+      queries:
+        "{{instance}}": sum by (instance) (process_resident_memory_bytes{FLEET})
+    - title: Configuration reloads
+      about: Reloads a minute, over all replicas. After a failure the old configuration keeps serving.
+      unit: cpm
+      queries:
+        "{{result}}": 60 * sum by (result) (rate(sidecar_config_reloads_total{FLEET}[$__rate_interval]))
