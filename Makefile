@@ -8,19 +8,25 @@ PYTEST_ARGS ?=
 BIN := .venv/bin
 # The test programs that .ci/run installs from conda-forge.
 export PATH := $(CURDIR)/.tools/conda/bin:$(PATH)
+PATH_WITH_NODE = $(CURDIR)/.tools/node/bin:$(PATH)
 
-.PHONY: help setup demo test lint format benchmark-memory constraints clean
+.PHONY: help setup demo test conformance lint format benchmark-memory benchmark-parsers fuzz constraints clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-18s %s\n", $$1, $$2}' Makefile
 
 setup: .venv/.installed .venv-legacy/.installed ## Install everything that the other targets need
 
+npm-servers: .tools/npm-servers/.installed ## Install the real MCP servers that some tests run; needs Node
+
 demo: .venv/.installed ## Show real MCP and A2A clients working through the gateway
 	@$(BIN)/python -m examples.demo
 
 test: setup ## Run the tests; PYTEST_ARGS passes arguments to pytest
 	$(BIN)/python -m pytest -n $(WORKERS) --dist loadfile $(PYTEST_ARGS)
+
+conformance: .tools/conformance/.installed .tools/everything-server/.installed ## Run the official MCP suite with and without the gateway
+	PATH="$(PATH_WITH_NODE)" $(BIN)/python -m tests.conformance
 
 lint: .venv/.installed ## Check style, types and import rules
 	$(BIN)/ruff check
@@ -34,6 +40,15 @@ format: .venv/.installed ## Format the code and apply safe fixes
 
 benchmark-memory: .venv/.installed ## Measure the gateway's growth while it relays 1 GB to a slow client
 	$(BIN)/python -m benchmarks.relay_memory
+
+benchmark-parsers: .venv/.installed ## Show that the parsers' cost is linear from 3 MB to 30 MB
+	$(BIN)/python -m benchmarks.parser_scaling
+
+fuzz: .venv/.installed .tools/atheris ## Fuzz the parsers, each for FUZZ_SECONDS (60)
+	PYTHONPATH=.tools/atheris $(BIN)/python -m tests.fuzz
+
+.tools/atheris: | .venv/.installed
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --target $@ atheris==3.0.0
 
 # uv resolves for every supported Python and platform at once, which pip cannot.
 PIN := .tools/uv/bin/uv pip compile --quiet --universal --python-version 3.11 --system-certs \
@@ -62,5 +77,27 @@ endef
 .venv-legacy/.installed: tests/legacy-sdks/requirements.txt tests/legacy-sdks/constraints.txt
 	$(call install,.venv-legacy,--constraint tests/legacy-sdks/constraints.txt --requirement $<)
 
+.tools/npm-servers/.installed: tests/npm-servers/package.json tests/npm-servers/package-lock.json
+	@mkdir -p $(@D) && cp $^ $(@D)
+	npm ci --prefix $(@D) --ignore-scripts --no-audit --no-fund
+	@touch $@
+
 .tools/uv/bin/uv:
 	$(call install,.tools/uv,uv)
+
+# The suite needs Node 22. Where the machine's is older or missing, it comes from conda-forge.
+.tools/conformance/.installed: tests/conformance/package.json tests/conformance/package-lock.json
+	@PATH="$(PATH_WITH_NODE)" node -e 'process.exit(+(parseInt(process.versions.node) < 22))' 2>/dev/null \
+		|| micromamba create --yes --quiet --prefix .tools/node --channel conda-forge nodejs=22 \
+		|| { echo "Install Node 22 or later, or micromamba"; exit 1; }
+	@mkdir -p $(@D) && cp $^ $(@D)
+	PATH="$(PATH_WITH_NODE)" npm ci --prefix $(@D) --ignore-scripts --no-audit --no-fund
+	@touch $@
+
+# The server that the suite is written for comes only in the SDK's source distribution.
+.tools/everything-server/.installed: .venv/.installed
+	@rm -rf $(@D)
+	$(BIN)/python -m pip download --quiet --disable-pip-version-check --constraint constraints.txt \
+		--no-deps --no-binary mcp --dest $(@D) mcp
+	@tar -xzf $(@D)/mcp-*.tar.gz -C $(@D) --strip-components 1
+	@touch $@
