@@ -64,7 +64,7 @@ async def test_debug_level_gives_the_cause_of_a_failed_request(dead_url):
         assert await gateway.stop() == 0
         log = gateway.process.stderr
         assert gateway.process.stdout == ""  # accessLog is false.
-    assert f"/mcp/search leads to {dead_url}/mcp" in log
+    assert f"/mcp/search leads to {dead_url}\n" in log
     assert f"Watching {gateway.process.config_file}" in log
     [cause] = [line for line in log.splitlines() if reply.headers["X-Request-Id"] in line]
     assert "refused the connection" in cause

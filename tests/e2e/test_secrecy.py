@@ -23,6 +23,7 @@ ADMIN, LIMITED, OUTSIDER = (f"{MARKER}-key-of-{name}" for name in ("admin", "lim
 LOGIN = f"gateway:{MARKER}-in-a-url"
 CALL = rpc.call(arguments={"password": f"{MARKER}-argument"})
 QUERY = f"?token={MARKER}-query"
+CRASH = 'echo "cannot log in with $TOKEN" >&2; exit 3'
 FAILURES = {
     *("unauthenticated", "keys_unavailable", "forbidden", "unknown_target", "unknown_session", "bad_path"),
     *("malformed", "too_large", "ambiguous_request", "rate_limited", "mcp_consent_required", "breaker_open"),
@@ -61,6 +62,7 @@ def secretive_configuration(target, raw_target, dead_url, redis):
             "raw": guarded(raw_target.url),
             "dead": guarded(dead_url),
             "tls": guarded(target.url.replace("http", "https")),
+            "crashing": {"command": "sh", "args": ["-c", CRASH], "env": {"TOKEN": f"{MARKER}-variable"}},
             "personal": {"url": target.url, "perUserAuth": {"consentUrl": "https://portal.example.com"}},
         },
         "agents": {"planner": guarded(raw_target.url)},
@@ -122,6 +124,12 @@ async def be_failed_by_targets(witness, target, raw_target):
     raw_target.plays([f"{MARKER} is not HTTP\r\n\r\n".encode()])
     await witness.ask("/mcp/raw")
     await witness.ask("/a2a/planner/.well-known/agent-card.json", None, method="GET")
+    await witness.ask("/mcp/crashing")
+    await witness.gateway.logged("cannot log in")
+    target.answers(MARKER.encode(), 401)
+    await witness.ask("/mcp", rpc.request("tools/list"))
+    for server in ("search", "raw", "dead", "crashing"):
+        await witness.ask("/mcp", rpc.call(f"{server}_echo", {"password": MARKER}))
     for _ in range(3):
         await witness.ask("/mcp/dead")
 
