@@ -2,21 +2,40 @@ import json
 import os
 import time
 from http.client import HTTPException
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.error import HTTPError
+from urllib.parse import urlsplit
 from urllib.request import HTTPRedirectHandler, Request, build_opener
 
 import click
 from dotenv import dotenv_values
 
 if TYPE_CHECKING:
-    from rich.table import Table
+    from rich.text import Text
 
 _KEY_VARIABLE = "SIDECAR_ADMIN_KEY"
 _TIMEOUT_SECONDS = 10
 _WATCH_SECONDS = 2
+_SECTIONS = {"mcp": "mcpServers", "agent": "agents"}
 _WINDOWS = ("Minute", "Hour", "Day", "Month")
 _COLOURS = {"healthy": "green", "closed": "green", "unhealthy": "red", "open": "red", "half_open": "yellow"}
+
+
+class _Row(NamedTuple):
+    kind: str
+    name: str
+    health: str
+    breaker: str
+    counts: list[str]
+    last_error: str
+
+    @property
+    def is_in_trouble(self) -> bool:
+        return self.health == "unhealthy" or self.breaker != "closed"
+
+
+class _KeyRefused(click.ClickException):
+    """Asking again will not help."""
 
 
 @click.command()
@@ -33,34 +52,43 @@ def status(url: str, as_json: bool, watch: bool) -> None:
     key = (os.environ.get(_KEY_VARIABLE) or dotenv_values(".env").get(_KEY_VARIABLE) or "").strip()
     if not key or not key.isprintable():
         raise click.UsageError(f"Set {_KEY_VARIABLE} to the API key of a user who has admin: true.")
-    if not url.startswith(("http://", "https://")):
-        raise click.BadParameter("must start with http:// or https://", param_hint="--url")
-    console = Console(highlight=False)
-    if not console.is_terminal:
-        console.width = 200  # A pipe has no edge to wrap at.
+    if not _is_plain_http_url(url):
+        raise click.BadParameter("must look like http://HOST:PORT or https://HOST", param_hint="--url")
+    console = Console(highlight=False, markup=False, soft_wrap=True)
 
-    def show(page: Any) -> None:
+    def show() -> list[_Row]:
+        page, rows = _fetch(url, key)
         if as_json:
             click.echo(json.dumps(page, indent=None if watch else 2))
-        else:
-            console.print(_table(page))
+            return rows
+        if watch:
+            console.clear()
+            console.print(f"{url} at {time.strftime('%X')}", style="dim")
+        console.print(_table(rows) if rows else "The gateway has no targets.")
+        return rows
 
     if not watch:
-        show(page := _fetch(url, key))
-        raise SystemExit(any(map(_is_in_trouble, page["mcpServers"] + page["agents"])))
+        raise SystemExit(1 if any(row.is_in_trouble for row in show()) else 0)
     try:
         while True:
             try:
-                page = _fetch(url, key)
+                show()
+            except _KeyRefused:
+                raise
             except click.ClickException as error:  # A replica that restarts should not end the watch.
                 error.show()
-            else:
-                if not as_json:
-                    console.clear()
-                show(page)
             time.sleep(_WATCH_SECONDS)
     except KeyboardInterrupt:
         pass
+
+
+def _is_plain_http_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        has_address = bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+    return parts.scheme in ("http", "https") and has_address and parts.username is None
 
 
 class _NoRedirects(HTTPRedirectHandler):
@@ -70,53 +98,53 @@ class _NoRedirects(HTTPRedirectHandler):
         return None
 
 
-def _fetch(url: str, key: str) -> Any:
+def _fetch(url: str, key: str) -> tuple[Any, list[_Row]]:
+    bearer = f"Bearer {key}".encode().decode("latin-1")  # urllib sends a header as Latin-1.
     try:
-        request = Request(f"{url.rstrip('/')}/admin/api/targets", headers={"Authorization": f"Bearer {key}"})
+        request = Request(f"{url.rstrip('/')}/admin/api/targets", headers={"Authorization": bearer})
         with build_opener(_NoRedirects).open(request, timeout=_TIMEOUT_SECONDS) as response:
             body = response.read()
     except HTTPError as error:
-        raise click.ClickException(
-            f"{url} answered HTTP {error.code}. {_explanation(error)}".strip()
-        ) from None
+        failure = _KeyRefused if error.code in (401, 403) else click.ClickException
+        raise failure(f"{url} answered HTTP {error.code}. {_explanation(error)}".strip()) from None
     except (OSError, HTTPException, ValueError) as error:
         raise click.ClickException(f"Cannot reach {url}: {getattr(error, 'reason', error)}") from None
     try:
         page = json.loads(body)
-        return {"mcpServers": list(page["mcpServers"]), "agents": list(page["agents"])}
+        return page, [_row(kind, target) for kind, section in _SECTIONS.items() for target in page[section]]
     except (ValueError, LookupError, TypeError):
         raise click.ClickException(f"{url} answered, but not as a sidecar gateway does.") from None
 
 
 def _explanation(error: HTTPError) -> str:
+    if error.code == 404:
+        return "Check that --url is the gateway's own address, and that admin.enabled is true."
     try:
         return str(json.load(error)["error"]["message"])
     except (ValueError, LookupError, TypeError, OSError):
         return ""
 
 
-def _is_in_trouble(target: Any) -> bool:
-    return bool(target["health"]["state"] == "unhealthy" or target["breaker"]["state"] != "closed")
+def _row(kind: str, target: Any) -> _Row:
+    health, breaker = target["health"], target["breaker"]
+    counts = [f"{target['counters'][f'requestsPer{window}']:,}" for window in _WINDOWS]
+    return _Row(kind, target["name"], health["state"], breaker["state"], counts, health["lastError"])
 
 
-def _table(page: Any) -> "Table":
-    from rich.table import Column, Table
+def _table(rows: list[_Row]) -> "Text":
+    """Rich's own tables cut numbers short to fit a narrow terminal."""
     from rich.text import Text
 
     def coloured(state: str) -> Text:
         return Text(state, style=_COLOURS.get(state, "dim"))
 
-    names = (Column(heading, no_wrap=True) for heading in ("Kind", "Target", "Health", "Breaker"))
-    counts = (Column(window, justify="right", no_wrap=True) for window in _WINDOWS)
-    table = Table(*names, *counts, "Last error", box=None, pad_edge=False)
-    for kind, section in (("mcp", "mcpServers"), ("agent", "agents")):
-        for target in page[section]:
-            table.add_row(
-                kind,
-                target["name"],
-                coloured(target["health"]["state"]),
-                coloured(target["breaker"]["state"]),
-                *(str(target["counters"][f"requestsPer{window}"]) for window in _WINDOWS),
-                Text(target["health"]["lastError"]),
-            )
-    return table
+    headings = ("Kind", "Target", "Health", "Breaker", *_WINDOWS, "Last error")
+    lines = [[Text(heading, style="bold") for heading in headings]]
+    for row in rows:
+        states = coloured(row.health), coloured(row.breaker)
+        lines.append([Text(row.kind), Text(row.name), *states, *map(Text, row.counts), Text(row.last_error)])
+    for heading, *column in zip(headings[:-1], *lines, strict=False):
+        width = max(map(len, column))
+        for cell in column:
+            cell.align("right" if heading in _WINDOWS else "left", width)
+    return Text("\n").join(Text("  ").join(filter(None, cells)) for cells in lines)
