@@ -27,6 +27,10 @@ users:
       group: travel
       apiKey: demo-report-bot-key
       limits: {requestsPerMinute: 3}
+    - name: ops
+      group: travel
+      apiKey: demo-ops-key
+      admin: true
 
 # Replicas share their limits through Redis. Without it, one replica counts by itself.
 # redis:

@@ -1,5 +1,6 @@
 """The scenes, in the order of SCENES. A scene's docstring is its title, and it checks what it shows."""
 
+import asyncio
 import itertools
 import time
 
@@ -17,6 +18,8 @@ from examples.demo.stage import Stage
 TRAVEL_APP_KEY = "demo-travel-app-key"
 REPORT_BOT_KEY = "demo-report-bot-key"
 REPORT_BOT_LIMIT = 3
+OPS_KEY = "demo-ops-key"
+BREAKER_THRESHOLD = 5
 
 
 def weather_client(replica: str, key: str = TRAVEL_APP_KEY) -> Client:
@@ -103,4 +106,29 @@ async def hit_a_limit(stage: Stage) -> None:
         check(passed == REPORT_BOT_LIMIT, f"exactly {REPORT_BOT_LIMIT} calls passed {where}")
 
 
-SCENES = [call_a_tool, watch_progress, talk_to_the_agent, hit_a_limit]
+async def lose_the_server(stage: Stage) -> None:
+    """The MCP server dies, and its breaker opens for the whole fleet"""
+
+    async def failure_of(client: Client) -> str:
+        try:
+            return await ask_forecast(client, "Oslo")
+        except MCPError as error:
+            return str(error)
+
+    witness = f"replica {len(stage.replicas)}"
+    async with weather_client(stage.replicas[0]) as client:
+        stage.stop_mcp_server()
+        show("MCP server", "killed")
+        for _ in range(BREAKER_THRESHOLD):
+            show("replica 1", await failure_of(client), style="yellow")
+
+    async with httpx.AsyncClient(base_url=stage.replicas[-1], timeout=30) as http:
+        await asyncio.sleep(1)  # The longest that news takes to reach every replica.
+        page = (await http.get("/admin/api/targets", headers={"x-api-key": OPS_KEY})).json()
+    health, breaker = (page["mcpServers"][0][part]["state"] for part in ("health", "breaker"))
+    show(witness, f"admin API: weather is {health}, and its breaker is {breaker}")
+    knower = f"{witness} saw none of the failures, and" if len(stage.replicas) > 1 else "the gateway"
+    check((health, breaker) == ("unhealthy", "open"), f"{knower} knows that the server is down")
+
+
+SCENES = [call_a_tool, watch_progress, talk_to_the_agent, hit_a_limit, lose_the_server]

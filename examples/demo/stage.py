@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,6 +25,7 @@ ANNOUNCED_URL = r"(?:running|listening) on (http://[\d.]+:\d+)"
 class Stage:
     replicas: list[str]
     agent_url: str
+    stop_mcp_server: Callable[[], None]
 
 
 class Program:
@@ -93,7 +94,7 @@ def set_stage() -> Iterator[Stage]:
             Program(cleanup, *serve, "--listen", "127.0.0.1:0", **settings)
             for _ in range(2 if has_redis else 1)
         ]
-        stage = Stage([replica.url() for replica in replicas], agent_url)
+        stage = Stage([replica.url() for replica in replicas], agent_url, server.stop)
         for number, url in enumerate(stage.replicas, start=1):
             show(f"replica {number}", url)
         yield stage
