@@ -2,13 +2,16 @@
 
 import click
 
+from sidecar.cli.check import check
 from sidecar.cli.serve import serve
 from sidecar.cli.status import status
 from sidecar.cli.validate import validate
 from sidecar.version import VERSION
 
 
-@click.group(commands=[serve, validate, status], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[serve, validate, status, check], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(VERSION, prog_name="sidecar")
 def main() -> None:
     """A gateway for MCP servers and A2A agents whose replicas act as one."""

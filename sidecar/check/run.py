@@ -1,0 +1,128 @@
+"""One check, from connecting to its report. Whatever leaves here has had its credentials hidden."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from sidecar.check import files, results
+from sidecar.check.calls import Call
+from sidecar.check.client import Client, NoAnswer, connect
+from sidecar.check.findings import Finding, error, warning
+from sidecar.check.lint import lint, name_of
+from sidecar.check.pin import Pin
+from sidecar.check.progress import Progress
+from sidecar.check.secrecy import Secrets
+from sidecar.check.subject import Subject
+from sidecar.protocol.jsonrpc import Json
+
+FORMAT_VERSION = 1
+
+
+class CheckFailed(Exception):
+    """The server gave no list of tools, so there is no report."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    strict: bool
+    pin: Pin | None
+    calls: Sequence[Call]
+    evidence: Path | None
+
+
+class Check:
+    def __init__(self, subject: Subject, plan: Plan, say: Callable[[str], None]) -> None:
+        self._subject = subject
+        self._plan = plan
+        self._secrets = Secrets.of_server(subject.server)
+        self._call_secrets = self._secrets.with_arguments([call.arguments for call in plan.calls])
+        self._name = self._secrets.hide(subject.name)
+        self._progress = Progress(lambda line: say(self._secrets.hide(line)))
+
+    async def run(self) -> Json:
+        """The report, as `--json` prints it."""
+        if self._plan.evidence:
+            files.make_directory(self._plan.evidence)
+        try:
+            async with connect(*self._subject) as client:
+                with self._progress.shown():
+                    return await self._examine(client)
+        except NoAnswer as fault:
+            raise CheckFailed(f"The MCP server {self._name} {self._secrets.hide(str(fault))}") from None
+        except RecursionError:
+            raise CheckFailed(f"The MCP server {self._name} sent JSON that nests too deeply") from None
+
+    async def _examine(self, client: Client) -> Json:
+        hide = self._secrets.hide
+        self._progress.begin(f"Connecting to {self._name}")
+        heading = {
+            "formatVersion": FORMAT_VERSION,
+            "server": self._name,
+            "checkedAt": datetime.now(UTC).isoformat(timespec="seconds"),
+            **{key: hide(value) for key, value in (await client.describe()).items()},
+        }
+        self._progress.begin("Listing the tools")
+        tools = await client.list_tools()
+        linted = [
+            {"name": hide(name_of(tool)), **self._verdict(findings, self._secrets)}
+            for tool, findings in zip(tools, lint(tools), strict=True)
+        ]
+        pin = self._plan.pin and self._plan.pin.compare(hide(tools))
+
+        by_name = {name_of(tool): tool for tool in tools if isinstance(tool, dict)}
+        transcript = []
+        for number, call in enumerate(self._plan.calls, 1):
+            self._progress.begin(f"Calling {call.tool} ({number} of {len(self._plan.calls)})")
+            transcript.append(await self._call(client, call, by_name.get(call.tool)))
+        if self._plan.evidence:
+            files.write_json(self._plan.evidence / "tool-contract.json", heading | {"tools": hide(tools)})
+            files.write_json(self._plan.evidence / "transcript.json", heading | {"calls": transcript})
+
+        whole = self._verdict(
+            [] if tools else [warning("no-tools", "the server lists no tools")], self._secrets
+        )
+        levels = Counter(each["level"] for part in (whole, *linted, *transcript) for each in part["findings"])
+        has_drifted = bool(pin and pin["changes"] and not pin["updated"])
+        return heading | {
+            "ok": not levels["error"] and not has_drifted,
+            "errors": levels["error"],
+            "warnings": levels["warning"],
+            "findings": whole["findings"],
+            "tools": linted,
+            "pin": pin,
+            "calls": [
+                {key: call[key] for key in ("tool", "latencyMs", "status", "findings")} for call in transcript
+            ],
+        }
+
+    async def _call(self, client: Client, call: Call, tool: Json | None) -> Json:
+        started = time.perf_counter()
+        findings: Iterable[Finding]
+        try:
+            response = await client.call(call, self._progress.hear)
+        except NoAnswer as fault:
+            response, findings = {}, [error("no-answer", f"the server {fault}")]
+        else:
+            findings = results.judge(call, tool, response)  # Lazy, so it adds nothing to the latency.
+        milliseconds = round((time.perf_counter() - started) * 1000, 1)
+        hide = self._call_secrets.hide
+        return {
+            "tool": hide(call.tool),
+            "arguments": hide(call.arguments),
+            "expectsError": call.expects_error,
+            "result": hide(response.get("result")),
+            "error": hide(response.get("error")),
+            "latencyMs": milliseconds,
+            **self._verdict(findings, self._call_secrets),
+        }
+
+    def _verdict(self, findings: Iterable[Finding], secrets: Secrets) -> Json:
+        shown = [
+            {"level": "error" if self._plan.strict else level, "rule": rule, "message": secrets.hide(message)}
+            for level, rule, message in findings
+        ]
+        status = "error" if any(each["level"] == "error" for each in shown) else "warning" if shown else "ok"
+        return {"status": status, "findings": shown}

@@ -1,0 +1,117 @@
+"""Keeping credentials out of a report, also when the server says them back."""
+
+import json
+import math
+import re
+from base64 import b64encode
+from collections.abc import Iterable, Iterator
+from typing import Any
+from urllib.parse import quote, quote_plus, unquote, unquote_plus, urlsplit
+
+from sidecar.config import ServerConfig
+from sidecar.protocol.address import TargetUrl
+
+HIDDEN = "[hidden]"
+# A shorter value, such as `warn` or `1`, is a setting unless its name says otherwise.
+_SHORTEST_UNNAMED = 8
+_names_a_credential = re.compile(
+    r"(pass(word|wd)?|secret|token|credentials?|auth(orization)?|cookie|(api|access|private|secret).?key)$",
+    re.IGNORECASE,
+).search
+# Some hosted servers take their key as a part of the path.
+_looks_like_a_key = re.compile(r"(?=.*\d)[\w=%+~.-]{16,}").fullmatch
+
+
+class Secrets:
+    def __init__(self, values: Iterable[str]) -> None:
+        self._values = {value for value in values if value.strip()}
+        spellings = {spelling for value in self._values for spelling in _spellings(value)}
+        longest_first = sorted(spellings, key=len, reverse=True)
+        self._pattern = re.compile("|".join(map(_pattern, longest_first)) or "(?!)")
+
+    @classmethod
+    def of_server(cls, server: ServerConfig) -> "Secrets":
+        return cls(_of_server(server))
+
+    def with_arguments(self, arguments: object) -> "Secrets":
+        return Secrets([*self._values, *_of_arguments(arguments)])
+
+    def hide(self, value: Any) -> Any:
+        """A copy of a JSON value that is fit to be written out."""
+        if isinstance(value, str):
+            return self._pattern.sub(HIDDEN, value)
+        if isinstance(value, dict):
+            return {self.hide(key): self.hide(member) for key, member in value.items()}
+        if isinstance(value, list):
+            return [self.hide(member) for member in value]
+        if isinstance(value, float) and not math.isfinite(value):
+            return str(value)  # JSON has no NaN.
+        return HIDDEN if isinstance(value, int) and str(value) in self._values else value
+
+
+def _spellings(value: str) -> set[str]:
+    escaped = {json.dumps(value)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1], repr(value)[1:-1]}
+    data = value.encode(errors="replace")
+    encoded = {quote(data), quote(data, safe=""), quote_plus(data), b64encode(data).decode().rstrip("=")}
+    return {value, *escaped, *encoded}
+
+
+def _pattern(spelling: str) -> str:
+    """A short one counts only as a whole word, or a token such as `a` would blot out the report."""
+    escaped = re.escape(spelling)
+    return escaped if len(spelling) >= _SHORTEST_UNNAMED else rf"(?<!\w){escaped}(?!\w)"
+
+
+def _of_server(server: ServerConfig) -> Iterator[str]:
+    if server.authorization_token:
+        yield server.authorization_token.get_secret_value()
+    for name, value in (server.headers | server.env).items():
+        yield from _of_setting(name, value.get_secret_value())
+    yield from _of_url(server.url or "")
+    if server.url and (basic := TargetUrl(server.url).basic_authorization):
+        yield basic.removeprefix("Basic ")
+    for before, argument in zip(("", *server.args), server.args, strict=False):
+        yield from _of_url(argument)
+        assignment = re.fullmatch(r"([\w-]+)(?:=|: ?)(.+)", argument)
+        for flag, given in [(before, argument), *([assignment.groups()] if assignment else [])]:
+            if _names_a_credential(flag) and not given.startswith("--"):
+                yield from _of_setting(flag, given)
+
+
+def _of_setting(name: str, value: str) -> Iterator[str]:
+    yield from _of_url(value)
+    # A server may repeat only the token of `Bearer TOKEN`, or one value of `a=1; b=2`.
+    after_scheme = re.findall(r"^(?:bearer|basic|token|apikey) +(.+)", value, re.IGNORECASE)
+    cookies = re.findall(r"=([^;]{8,})", value) if name.lower() == "cookie" else []
+    for part in (value, *after_scheme, *cookies):
+        if _names_a_credential(name) or len(part) >= _SHORTEST_UNNAMED:
+            yield part
+
+
+def _of_url(text: str) -> Iterator[str]:
+    try:
+        url = urlsplit(text)
+    except ValueError:
+        return
+    if not url.netloc:
+        return
+    login = url.password or url.username or ""
+    yield from (login, unquote(login))
+    if url.password:
+        yield from _of_setting("user", unquote(url.username or ""))
+    yield from filter(_looks_like_a_key, url.path.split("/"))
+    for pair in url.query.split("&"):
+        name, _, value = pair.partition("=")
+        for spelling in {value, unquote(value), unquote_plus(value)}:
+            yield from _of_setting("token" if name.lower() == "key" else name, spelling or name)
+
+
+def _of_arguments(value: object, name: str = "") -> Iterator[str]:
+    if isinstance(value, dict):
+        for key, member in value.items():
+            yield from _of_arguments(member, key)
+    elif isinstance(value, list):
+        for member in value:
+            yield from _of_arguments(member, name)
+    elif isinstance(value, str) and _names_a_credential(name):
+        yield from _of_setting(name, value)

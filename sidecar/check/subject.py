@@ -1,0 +1,61 @@
+"""Which server to check: one given by its URL, or by its name in the configuration."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from sidecar import config
+from sidecar.config import Config, ServerConfig
+from sidecar.config.addresses import http_url
+from sidecar.protocol.address import TargetUrl
+
+# A person is waiting, so a bare URL is given less than the gateway's default.
+_URL_TIMEOUT = "30s"
+_URL_ADVICE = "a URL starts with http:// or https://"
+
+
+class UnknownServer(Exception):
+    pass
+
+
+class Subject(NamedTuple):
+    name: str
+    server: ServerConfig
+    config: Config
+
+    def with_timeout(self, seconds: float) -> "Subject":
+        return self._replace(server=self.server.model_copy(update={"request_timeout": seconds}))
+
+
+def is_url(name_or_url: str) -> bool:
+    return "://" in name_or_url
+
+
+def find(name_or_url: str, config_file: Path | None) -> Subject:
+    return _at_url(name_or_url.strip()) if is_url(name_or_url) else _named(name_or_url, config_file)
+
+
+def _at_url(url: str) -> Subject:
+    try:
+        server = {"url": http_url(url), "requestTimeout": _URL_TIMEOUT}
+    except ValueError as error:
+        raise UnknownServer(f"The URL {error}.") from None
+    settings = config.from_mapping({"mcpServers": {"server": server}}).config
+    return Subject(TargetUrl(url).shown, settings.mcp_servers["server"], settings)
+
+
+def _named(name: str, config_file: Path | None) -> Subject:
+    if not re.fullmatch(r"[\w.-]+", name):  # Not repeated: it may be most of a URL, with its password.
+        raise UnknownServer(f"That is neither a server's name nor a URL; {_URL_ADVICE}.")
+    settings = config.load(config_file).config
+    if name in settings.mcp_servers:
+        return Subject(name, settings.mcp_servers[name], settings)
+    if name in settings.agents:
+        raise UnknownServer(f"{name} is an A2A agent, and only MCP servers can be checked.")
+    if not settings.mcp_servers:
+        raise UnknownServer(
+            f"No MCP server is configured. Name a file with --config, or give a URL; {_URL_ADVICE}."
+        )
+    raise UnknownServer(
+        f"No MCP server is named {name}. The configuration has: {', '.join(settings.mcp_servers)}."
+    )
