@@ -63,20 +63,8 @@ groups:
             {{ $labels.scope }} {{ $labels.name }} has used {{ $value | humanizePercentage }}
             of its limit ({{ $labels.window }}).
 
-      # Replicas whose latest failure is newer than their latest success.
       - alert: SidecarReloadFailed
-        expr: |
-          count by (namespace, job) (
-            (
-              max_over_time(timestamp(increase(sidecar_config_reloads_total{job!="", result="failure"}[2m]) > 0)[1d:1m])
-              and sidecar_config_reloads_total{job!="", result="failure"} > 0
-            )
-            > ignoring (result)
-            (
-              max_over_time(timestamp(increase(sidecar_config_reloads_total{job!="", result="success"}[2m]) > 0)[1d:1m])
-              or 0 * sidecar_config_reloads_total{job!="", result="success"}
-            )
-          )
+        expr: count by (namespace, job) (sidecar_config_last_reload_successful{job!=""} == 0)
         for: 2m
         labels: {severity: warning}
         annotations:

@@ -1,0 +1,95 @@
+"""The packaged chart on a real Kubernetes API server, in namespaces with the restricted profile."""
+
+import re
+
+import pytest
+
+from tests.deploy.support.chart import CHART, EVERYTHING_ON, FULLNAME, RELEASE, helm, render
+from tests.deploy.support.cluster import ApiServer, Etcd
+from tests.deploy.support.programs import run
+from tests.support.processes import running
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with Etcd() as etcd, running(ApiServer(etcd)) as [cluster]:
+        cluster.define("HTTPRoute", "gateway.networking.k8s.io")
+        cluster.define("PrometheusRule", "monitoring.coreos.com")
+        cluster.define("ServiceMonitor", "monitoring.coreos.com")
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def package(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("package")
+    run("helm", "package", CHART, "--destination", directory)
+    return next(directory.glob("*.tgz"))
+
+
+class Release:
+    def __init__(self, cluster, package, namespace):
+        self._cluster = cluster
+        self._package = package
+        self.namespace = cluster.restricted_namespace(namespace)
+
+    def apply(self, values=None):
+        arguments = ["upgrade", "--install", RELEASE, self._package, "--namespace", self.namespace]
+        return helm(*arguments, values=values, kubeconfig=self._cluster.kubeconfig)
+
+    def get(self, plural, name=FULLNAME, api="api/v1"):
+        return self._cluster.get(f"/{api}/namespaces/{self.namespace}/{plural}/{name}")
+
+    def pod_templates(self):
+        deployments = self.get("deployments", "", "apis/apps/v1")["items"]
+        return {each["metadata"]["name"]: each["spec"]["template"] for each in deployments}
+
+
+@pytest.fixture
+def release(cluster, package, tmp_path):
+    return Release(cluster, package, tmp_path.name.replace("_", "-").lower())
+
+
+@pytest.mark.parametrize(
+    ("first", "second"), [({}, EVERYTHING_ON), (EVERYTHING_ON, {})], ids=["turning-on", "turning-off"]
+)
+def test_it_installs_and_upgrades_with_no_warning_and_keeps_its_secrets(release, first, second):
+    assert release.apply(first).stderr == ""
+    generated = release.get("secrets")["data"]
+    assert generated.keys() == {"admin-key", "redis-password", "session-secret"}
+    assert len(set(generated.values())) == 3
+
+    assert release.apply(second).stderr == ""
+    assert release.get("secrets")["data"] == generated
+
+
+def test_this_cluster_does_warn_of_a_pod_that_breaks_the_profile(release):
+    assert "PodSecurity" in release.apply({"securityContext": {"allowPrivilegeEscalation": True}}).stderr
+
+
+def test_the_pod_of_helm_test_is_admitted(cluster, release):
+    release.apply()
+    pod = render().get("Pod", f"{FULLNAME}-test")
+    pod = pod | {"metadata": pod["metadata"] | {"namespace": release.namespace}}
+    created = cluster.create(f"/api/v1/namespaces/{release.namespace}/pods?fieldValidation=Strict", pod)
+    assert created["status"]["phase"] == "Pending"
+
+
+def test_following_the_notes_finds_the_key_and_adds_a_server_with_no_restart(release):
+    notes = release.apply().stdout
+    secret, entry = re.search(r"KEY=.* get secret (\S+) .*\.data \"(.+?)\"", notes).groups()
+    assert release.get("secrets", secret)["data"][entry]
+    service, port = re.search(r"port-forward service/(\S+) 8080:(\d+)", notes).groups()
+    assert release.get("services", service)["spec"]["ports"][0]["port"] == int(port)
+    assert 'curl -H "Authorization: Bearer $KEY" http://localhost:8080/v1/mcp/servers' in notes
+
+    before = release.pod_templates()
+    notes = release.apply({"config": {"mcpServers": {"search": {"url": "http://search/mcp"}}}}).stdout
+    assert "http://localhost:8080/mcp/search" in notes
+    assert "http://search/mcp" in release.get("configmaps")["data"]["sidecar.yaml"]
+    assert release.pod_templates() == before
+
+
+def test_the_package_carries_the_dashboards_and_the_alerts(package):
+    packaged, unpacked = render(EVERYTHING_ON, chart=package), render(EVERYTHING_ON)
+    for kind, name in (("ConfigMap", f"{FULLNAME}-dashboards"), ("PrometheusRule", FULLNAME)):
+        assert packaged.get(kind, name) == unpacked.get(kind, name)
