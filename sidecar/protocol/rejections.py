@@ -1,5 +1,6 @@
 """Telling when a tool's answer is a rejection, of what kind, and saying so in one form."""
 
+from collections import ChainMap
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -19,7 +20,14 @@ _KIND_OF_CODE = {
     "INTERNAL_ERROR": "invalid_state",
 }
 _KIND_OF_STATUS = {403: "not_authorized", 422: "incomplete_input"}
-_KIND_OF_RPC_CODE = {-32602: "incomplete_input", -32601: "invalid_state", -32603: "invalid_state"}
+_KIND_OF_RPC_CODE = {
+    jsonrpc.INVALID_PARAMS: "incomplete_input",
+    jsonrpc.METHOD_NOT_FOUND: "invalid_state",
+    jsonrpc.INTERNAL_ERROR: "invalid_state",
+    # The form that an HTTP error takes under /mcp, once a stream has begun.
+    **{-31000 - status: kind for status, kind in _KIND_OF_STATUS.items()},
+}
+_UNREACHABLE = (502, 503, 504)
 _LIFTED = ("task_id", "correlation_id")
 
 
@@ -28,13 +36,14 @@ class Rejection(NamedTuple):
     original: Json
 
     def normalized(self) -> Json:
-        error = self.original.get("error")
-        said = self.original | (error if isinstance(error, dict) else {})
+        innermost_first = _layers(self.original)[::-1]
+        said = ChainMap(*innermost_first)
         detail = _validation_detail(self.original)
-        texts = (said.get("message"), said.get("detail"), error if error != self.kind else None)
+        texts = (layer.get(key) for layer in innermost_first for key in ("message", "detail", "error"))
+        words = (text for text in texts if isinstance(text, str) and text not in ("", self.kind))
         normal: Json = {
             "error": self.kind,
-            "message": next((text for text in texts if isinstance(text, str)), "The call was rejected."),
+            "message": next(words, "The call was rejected."),
             "remediate": said.get("remediate") or _REMEDIES[self.kind],
             "missing": said["missing"] if isinstance(said.get("missing"), list) else _missing_fields(detail),
         }
@@ -52,10 +61,8 @@ class Rejection(NamedTuple):
         }
 
     def lifted(self) -> Json:
-        places = (self.original.get("data"), self.original.get("error"), self.original)
-        return {
-            key: place[key] for place in places if isinstance(place, dict) for key in _LIFTED if key in place
-        }
+        said = ChainMap(*_layers(self.original))
+        return {key: said[key] for key in _LIFTED if key in said}
 
 
 def tool_error(request_id: RequestId, payload: Json) -> Json:
@@ -65,32 +72,29 @@ def tool_error(request_id: RequestId, payload: Json) -> Json:
 
 def is_success(response: Json) -> bool:
     result = response.get("result")
-    is_final = isinstance(result, dict) and result.get("resultType") != "input_required"
-    return (
-        is_final and not any(map(_is_exempt, _payloads(response))) and not response["result"].get("isError")
-    )
+    if not isinstance(result, dict) or result.get("isError") or result.get("resultType") == "input_required":
+        return False
+    return not any(map(_is_exempt, _payloads(response)))
 
 
 def classify(response: Json, status: int) -> Rejection | None:
     """`response` is a JSON-RPC response or, with an HTTP error, whatever the target sent."""
     payloads = list(_payloads(response))
-    if any(map(_is_exempt, (response, *payloads))):
+    if status in _UNREACHABLE or any(map(_is_exempt, (response, *payloads))):
         return None
-    result, error = response.get("result"), response.get("error")
-    rpc_error = error if isinstance(error, dict) and isinstance(error.get("code"), int) else None
-    if status in _KIND_OF_STATUS:
-        return Rejection(_KIND_OF_STATUS[status], rpc_error or response)
-    if rpc_error and status not in (502, 503, 504):
-        kind = _KIND_OF_RPC_CODE.get(rpc_error["code"])
-        return Rejection(kind, rpc_error) if kind else None
+    code = jsonrpc.error_code(response)
+    if kind := _KIND_OF_STATUS.get(status) or _KIND_OF_RPC_CODE.get(code or 0):
+        return Rejection(kind, response if code is None else response["error"])
+    result = response.get("result")
     if not isinstance(result, dict):
         return None
     for payload in payloads:
         if kind := _kind_of(payload):
             return Rejection(kind, payload)
-    if result.get("isError") is True:
-        return Rejection("invalid_state", payloads[0] if payloads else {"message": "\n".join(_texts(result))})
-    return None
+    if result.get("isError") is not True:
+        return None
+    prose = "\n".join(text for text in _texts(result) if not _object_in(text, after_words=True))
+    return Rejection("invalid_state", ({"message": prose} if prose else {}) | next(iter(payloads), {}))
 
 
 def _payloads(response: Json) -> Iterator[Json]:
@@ -114,12 +118,22 @@ def _texts(result: Json) -> list[str]:
     ]
 
 
-def _object_in(text: object, *, after_words: bool) -> object:
+def _object_in(text: object, *, after_words: bool) -> Json | None:
     """SDKs put words such as "Error executing tool x:" before the text of an exception."""
-    if not isinstance(text, str):
+    if not isinstance(text, str) or (start := text.find("{")) < 0:
         return None
-    start = text[text.find("{") :] if after_words else text.lstrip()
-    return jsonrpc.load(start) if start.startswith("{") else None
+    has_words = bool(text[:start].strip())
+    found: Json | None = jsonrpc.load(text[start:]) if after_words or not has_words else None
+    # After words, an object that names no error is only quoted, and the words are the message.
+    return None if found and has_words and not found.keys() & {"error", "detail"} else found
+
+
+def _layers(payload: Json) -> list[Json]:
+    """A rejection, then what it wraps: a JSON-RPC error's data, and an error object."""
+    is_rpc_error = isinstance(payload.get("code"), int)
+    data = payload["data"] if is_rpc_error and isinstance(payload.get("data"), dict) else {}
+    layers = (payload, payload.get("error"), data, data.get("error"))
+    return [layer for layer in layers if isinstance(layer, dict)]
 
 
 def _code(payload: Json) -> str:
@@ -146,15 +160,15 @@ def _kind_of(payload: Json) -> str | None:
 
 
 def _validation_detail(payload: Json) -> list[Json]:
-    for place in (payload, payload.get("error"), payload.get("data")):
-        detail = place.get("detail") if isinstance(place, dict) else None
+    for layer in _layers(payload):
+        detail = layer.get("detail")
         if isinstance(detail, list) and detail and all(map(_is_validation_entry, detail)):
             return detail
     return []
 
 
 def _is_validation_entry(entry: object) -> bool:
-    return isinstance(entry, dict) and ("loc" in entry or "msg" in entry)
+    return isinstance(entry, dict) and (isinstance(entry.get("loc"), list) or "msg" in entry)
 
 
 def _missing_fields(detail: list[Json]) -> list[str]:

@@ -2,22 +2,27 @@
 
 import hashlib
 import json
+from collections import Counter
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from sidecar.protocol import jsonrpc, rejections
+from sidecar.protocol import jsonrpc, rejections, sse
 from sidecar.protocol.jsonrpc import Json, RequestId
 from sidecar.protocol.refusal import Refusal
+from sidecar.protocol.rejections import Rejection
 from sidecar.proxy.exchange import Exchange
+from sidecar.proxy.relay import IfPossible
 from sidecar.state.store import Store, StoreDown
 from sidecar.state.strikes import Strikes
 from sidecar.telemetry.metrics import Metrics
 
 _SSE_CALL_SECONDS = 900  # How long the answer to an HTTP+SSE client's call is waited for.
+_LONGEST_TOOL_NAME = 128
 
 
 class _Call(NamedTuple):
+    id: RequestId
     tool: str
     subject: str  # A digest of the user, server, tool and task.
     arguments: str  # A digest.
@@ -43,104 +48,132 @@ class LoopBreaker:
 
     async def watch(self, exchange: Exchange) -> None:
         """Refuse calls that are known to fail, and have the answers to the others judged."""
-        if exchange.rpc is None:
-            if exchange.method == "GET":
-                exchange.editors.append(partial(self._judge_on_sse_stream, exchange))
-            return
-        calls = _calls_in(exchange)
-        strikes = {request_id: self._strikes(exchange, call) for request_id, call in calls.items()}
-        if calls and exchange.snapshot.config.loop_breaker.enabled:
-            await self._refuse_repeats(exchange, calls, strikes)
-        if exchange.sse_stream:  # The answers will pass whichever replica holds the stream.
-            with suppress(StoreDown):
-                for request_id, call in calls.items():
-                    note = jsonrpc.dump(list(call))
-                    await self._store.swap(_sse_key(exchange, request_id), b"", note, _SSE_CALL_SECONDS)
-        elif calls:
-            exchange.editors.append(partial(self._judge_reply, exchange, calls, strikes))
+        if calls := _calls_in(exchange):
+            await self._refuse_repeats(exchange, calls)
+            # Of two requests with one id, nobody can tell which an answer is for.
+            uses = Counter(exchange.unanswered)
+            awaited = {call.id: call for call in calls if uses[call.id] == 1}
+            judge = self._judge_reply
+            if exchange.sse_stream:
+                judge = self._judge_sse_post
+                for call in awaited.values():
+                    await self._leave_note(exchange, call)
+            exchange.editors.append(IfPossible(partial(judge, exchange, awaited)))
+        elif _may_open_sse_stream(exchange):
+            exchange.editors.append(IfPossible(partial(self._judge_sse_event, exchange)))
 
-    async def _refuse_repeats(
-        self, exchange: Exchange, calls: dict[RequestId, _Call], strikes: dict[RequestId, Strikes]
-    ) -> None:
-        settings, answers = exchange.snapshot.config.loop_breaker, {}
-        for request_id, call in calls.items():
-            recent = await strikes[request_id].read()
-            same = [strike for strike in recent if strike.arguments == call.arguments]
-            if same and len(recent) >= settings.limit:
-                answers[request_id] = same[-1].rejection.as_open_circuit(
-                    call.tool, len(recent), settings.window
-                )
-        # A batch is never taken apart, so it is held back only if all of it is known to fail.
-        if answers.keys() == set(exchange.unanswered):
-            self._metrics.loop_breaks(exchange.target.name).inc(len(answers))
-            raise CircuitOpen(answers)
+    async def _refuse_repeats(self, exchange: Exchange, calls: list[_Call]) -> None:
+        """A batch is never taken apart, so it is held back only if all of it is known to fail."""
+        settings = exchange.snapshot.config.loop_breaker
+        if not settings.enabled or exchange.rpc is None or len(calls) < len(exchange.rpc.messages):
+            return
+        answers = {}
+        for call in calls:
+            recent = await Strikes(self._store, settings, call.subject).read()
+            same = [strike.rejection for strike in recent if strike.arguments == call.arguments]
+            if not same or len(recent) < settings.limit:
+                return
+            answers[call.id] = same[-1].as_open_circuit(call.tool, len(recent), settings.window)
+        self._metrics.loop_breaks(exchange.target.name).inc(len(calls))
+        raise CircuitOpen(answers)
 
     async def _judge_reply(
-        self,
-        exchange: Exchange,
-        calls: dict[RequestId, _Call],
-        strikes: dict[RequestId, Strikes],
-        response: Json,
+        self, exchange: Exchange, awaited: dict[RequestId, _Call], response: Json
     ) -> Json | None:
-        request_id = response.get("id")
-        if exchange.target_status >= 400 and exchange.summary.method != "batch":
-            request_id = next(iter(calls))  # An HTTP error need not be JSON-RPC.
-        elif "method" in response or isinstance(request_id, (dict, list)) or request_id not in calls:
-            return None
-        return await self._judge(exchange, request_id, calls[request_id], strikes[request_id], response)
+        call = _take_answered(exchange, awaited, response)
+        return await self._judge(exchange, call, response) if call else None
 
-    async def _judge_on_sse_stream(self, exchange: Exchange, response: Json) -> Json | None:
-        if not exchange.sse_stream or "method" in response:
-            return None
-        request_id, note = response.get("id"), b""
-        with suppress(StoreDown):
-            if note := await self._store.get(key := _sse_key(exchange, request_id)):
-                await self._store.swap(key, note, b"", 0)
-        if not note:
-            return None
-        call = _Call(*jsonrpc.load(note))
-        strikes = self._strikes(exchange, call)
-        await strikes.read()
-        return await self._judge(exchange, request_id, call, strikes, response)
-
-    async def _judge(
-        self, exchange: Exchange, request_id: RequestId, call: _Call, strikes: Strikes, response: Json
-    ) -> Json | None:
+    async def _judge(self, exchange: Exchange, call: _Call, response: Json) -> Json | None:
+        """What the agent gets in place of `response`, if anything."""
         settings = exchange.snapshot.config.loop_breaker
         rejection = rejections.classify(response, exchange.target_status)
         if rejection is None:
-            if rejections.is_success(response):
-                await strikes.clear()
+            if settings.enabled and rejections.is_success(response):
+                await Strikes(self._store, settings, call.subject).clear()
             return None
-        if settings.enabled and (count := await strikes.add(call.arguments, rejection)) >= settings.limit:
-            self._metrics.loop_breaks(exchange.target.name).inc()
-            return rejections.tool_error(
-                request_id, rejection.as_open_circuit(call.tool, count, settings.window)
-            )
+        if open_circuit := await self._strike(exchange, call, rejection):
+            return rejections.tool_error(call.id, open_circuit)
         if exchange.target.normalizes_errors:
-            return rejections.tool_error(request_id, rejection.normalized())
+            return rejections.tool_error(call.id, rejection.normalized())
         return None
 
-    def _strikes(self, exchange: Exchange, call: _Call) -> Strikes:
-        return Strikes(self._store, exchange.snapshot.config.loop_breaker, call.subject)
+    async def _strike(self, exchange: Exchange, call: _Call, rejection: Rejection) -> Json | None:
+        """Count a rejection. Gives the circuit_open answer once there are enough."""
+        settings = exchange.snapshot.config.loop_breaker
+        if not settings.enabled:
+            return None
+        count = await Strikes(self._store, settings, call.subject).add(call.arguments, rejection)
+        if count < settings.limit:
+            return None
+        self._metrics.loop_breaks(exchange.target.name).inc()
+        return rejection.as_open_circuit(call.tool, count, settings.window)
+
+    # Over HTTP+SSE the answer passes whichever replica holds the stream, so a note tells it of the call.
+
+    async def _leave_note(self, exchange: Exchange, call: _Call) -> None:
+        key, note = _note_key(exchange, call.id), jsonrpc.dump(list(call))
+        with suppress(StoreDown):
+            if never_answered := await self._store.swap(key, b"", note, _SSE_CALL_SECONDS):
+                await self._store.swap(key, never_answered, note, _SSE_CALL_SECONDS)
+
+    async def _take_note(self, exchange: Exchange, request_id: object) -> _Call | None:
+        key = _note_key(exchange, request_id)
+        with suppress(StoreDown):
+            if note := await self._store.get(key):
+                await self._store.swap(key, note, b"", 0)
+                return _Call(*jsonrpc.load(note))
+        return None
+
+    async def _judge_sse_event(self, exchange: Exchange, response: Json) -> Json | None:
+        if not exchange.sse_stream or "method" in response:
+            return None
+        call = await self._take_note(exchange, response.get("id"))
+        return await self._judge(exchange, call, response) if call else None
+
+    async def _judge_sse_post(
+        self, exchange: Exchange, awaited: dict[RequestId, _Call], response: Json
+    ) -> None:
+        """The POST itself may be rejected. Its client reads only the stream, where a refusal is sent."""
+        if exchange.target_status < 400 or exchange.summary.method == "batch":
+            return
+        call = _take_answered(exchange, awaited, response)
+        rejection = rejections.classify(response, exchange.target_status)
+        if call and rejection and (open_circuit := await self._strike(exchange, call, rejection)):
+            raise CircuitOpen({call.id: open_circuit})
 
 
-def _calls_in(exchange: Exchange) -> dict[RequestId, _Call]:
+def _calls_in(exchange: Exchange) -> list[_Call]:
     messages = exchange.rpc.messages if exchange.rpc else []
-    if not any(message.tool and message.expects_answer for message in messages):
-        return {}
+    if not any(message.tool for message in messages):
+        return []
     document = jsonrpc.load(exchange.body)
-    calls = {}
+    calls = []
     for message, member in zip(messages, document if isinstance(document, list) else [document], strict=True):
         if message.tool and message.expects_answer:
             arguments = member["params"].get("arguments") or {}
             task = arguments.get("task_id") if isinstance(arguments, dict) else None
             subject = _digest([exchange.caller.id, exchange.target.name, message.tool, task])
-            calls[message.id] = _Call(message.tool[:128], subject, _digest(arguments))
+            calls.append(_Call(message.id, message.tool[:_LONGEST_TOOL_NAME], subject, _digest(arguments)))
     return calls
 
 
-def _sse_key(exchange: Exchange, request_id: object) -> str:
+def _take_answered(exchange: Exchange, awaited: dict[RequestId, _Call], response: Json) -> _Call | None:
+    """The call that `response` answers. It is awaited no longer, so it cannot count twice."""
+    if exchange.target_status >= 400 and exchange.summary.method != "batch":
+        return awaited.popitem()[1] if awaited else None  # An HTTP error need not be JSON-RPC.
+    request_id = response.get("id")
+    if "method" in response or isinstance(request_id, (dict, list)):
+        return None
+    return awaited.pop(request_id, None)
+
+
+def _may_open_sse_stream(exchange: Exchange) -> bool:
+    """A download from beneath the server's URL is none, and is left to stream."""
+    accepts_events = sse.is_stream(",".join(exchange.headers.getall("Accept", ())))
+    return exchange.method == "GET" and (accepts_events or not exchange.rest)
+
+
+def _note_key(exchange: Exchange, request_id: object) -> str:
     return f"sse-call:{exchange.sse_stream}:{_digest(request_id)}"
 
 

@@ -1,11 +1,13 @@
 """Passing a target's reply to the client: as it comes, and unchanged unless an editor says otherwise."""
 
 import asyncio
+from dataclasses import dataclass
 
 from sidecar.protocol import coding, jsonrpc, sse
 from sidecar.protocol.headers import Headers
-from sidecar.protocol.refusal import BadGateway
-from sidecar.proxy.exchange import Exchange
+from sidecar.protocol.jsonrpc import Json
+from sidecar.protocol.refusal import BadGateway, Refusal
+from sidecar.proxy.exchange import Editor, Exchange
 from sidecar.proxy.sessions import Sessions
 from sidecar.upstream.interface import Reply
 
@@ -16,16 +18,26 @@ _NO_BODY = (204, 304)
 _DESCRIBE_THE_ORIGINAL = ("Content-Length", "ETag", "Last-Modified", "Content-Digest", "Accept-Ranges")
 
 
+@dataclass(slots=True)
+class IfPossible:
+    """An editor that is not worth a failure: a body that cannot be held or read passes it by."""
+
+    edit: Editor
+
+    async def __call__(self, message: Json) -> Json | None:
+        return await self.edit(message)
+
+
 async def relay(exchange: Exchange, reply: Reply, headers: Headers, sessions: Sessions) -> None:
     has_body = exchange.method != "HEAD" and reply.status not in _NO_BODY
     is_readable = not coding.declared(headers.getall("Content-Encoding", []))
-    if exchange.editors and not is_readable:
+    if not is_readable and _must_edit(exchange):
         message = f"The {exchange.target.title} compressed its reply in a way that the gateway cannot read."
         raise BadGateway("bad_reply", message)
 
     if has_body and is_readable and sse.is_stream(headers.get("Content-Type", "")):
         await _EventRelay(exchange, sessions).run(reply, headers)
-    elif exchange.editors:
+    elif exchange.editors and is_readable:
         await _relay_edited(exchange, reply, headers)
     elif (body := reply.take_whole()) is not None:
         exchange.reply(reply.status, headers, body)
@@ -34,17 +46,24 @@ async def relay(exchange: Exchange, reply: Reply, headers: Headers, sessions: Se
         await _relay_chunks(exchange, reply, headers)
 
 
-async def _relay_chunks(exchange: Exchange, reply: Reply, headers: Headers) -> None:
+def _must_edit(exchange: Exchange) -> bool:
+    return not all(isinstance(editor, IfPossible) for editor in exchange.editors)
+
+
+async def _relay_chunks(exchange: Exchange, reply: Reply, headers: Headers, chunk: bytes = b"") -> None:
+    """`chunk` is what has been read already."""
     client = exchange.client
     exchange.begin_reply(reply.status, headers)
     observed: list[bytes] = []
-    while chunk := await reply.read():
+    chunk = chunk or await reply.read()
+    while chunk:
         client.write(chunk)
         if exchange.unanswered and client.sent <= OBSERVED_BYTES:
             observed.append(chunk)
         else:
             observed.clear()
         await client.drain()
+        chunk = await reply.read()
     client.end()
     exchange.note_answers(b"".join(observed))
 
@@ -53,8 +72,13 @@ async def _relay_edited(exchange: Exchange, reply: Reply, headers: Headers) -> N
     body = bytearray()
     while chunk := await reply.read():
         body += chunk
-        _check_size(exchange, len(body))
-        exchange.hold(len(body))
+        try:
+            _check_size(exchange, len(body))
+            exchange.hold(len(body))
+        except Refusal:
+            if _must_edit(exchange):
+                raise
+            return await _relay_chunks(exchange, reply, headers, bytes(body))
     original = bytes(body)
     edited = await _edit(exchange, original)
     if edited or exchange.method == "HEAD":
@@ -63,7 +87,7 @@ async def _relay_edited(exchange: Exchange, reply: Reply, headers: Headers) -> N
     if edited and reply.status >= 400:  # An editor has made an answer of it.
         headers["Content-Type"], exchange.hides_status = "application/json", True
     exchange.reply(reply.status, headers, edited or original)
-    exchange.note_answers(original)
+    return exchange.note_answers(original)
 
 
 class _EventRelay:
@@ -140,7 +164,8 @@ def _check_size(exchange: Exchange, size: int) -> None:
 async def _edit(exchange: Exchange, text: bytes) -> bytes | None:
     """`text` as the editors want it, or None if they leave it be."""
     document = jsonrpc.load(text)
-    if exchange.target_status >= 400 and not isinstance(document, (dict, list)):
+    readable = (dict, list) if exchange.summary.method == "batch" else dict
+    if exchange.target_status >= 400 and not isinstance(document, readable):
         document = {
             "message": text[:_QUOTED_BYTES].decode(errors="replace") or f"HTTP {exchange.target_status}"
         }

@@ -10,7 +10,7 @@ from sidecar.state.store import Store, StoreDown
 
 _SPARE_STRIKES = 16  # Kept beyond the limit, so that cycling through a few arguments is caught too.
 _MOST_BYTES_KEPT = 8192
-_TRIES = 8
+_LONGEST_ID = 256
 
 
 class Strike(NamedTuple):
@@ -27,6 +27,8 @@ class Strikes:
         self._config = config
         self._key = f"loop:{subject}"
         self._stored = b""
+        # A write fails only when another got through, so no more tries than this are ever of use.
+        self._most_strikes = config.limit + _SPARE_STRIKES
 
     async def read(self) -> list[Strike]:
         with suppress(StoreDown):
@@ -37,8 +39,8 @@ class Strikes:
         """Returns how many there now are."""
         strike = Strike(self._store.now(), arguments, _shortened(rejection))
         try:
-            for _ in range(_TRIES):
-                strikes = [*self._recent(), strike][-(self._config.limit + _SPARE_STRIKES) :]
+            for _ in range(self._most_strikes):
+                strikes = [*self._recent(), strike][-self._most_strikes :]
                 rows = [(each.at, each.arguments, *each.rejection) for each in strikes]
                 if await self._replace(jsonrpc.dump(rows)):
                     break
@@ -48,7 +50,8 @@ class Strikes:
 
     async def clear(self) -> None:
         with suppress(StoreDown):
-            for _ in range(_TRIES):
+            self._stored = await self._store.get(self._key)
+            for _ in range(self._most_strikes):
                 if not self._stored or await self._replace(b""):
                     break
 
@@ -69,6 +72,5 @@ def _shortened(rejection: Rejection) -> Rejection:
     text = jsonrpc.dump(rejection.original)
     if len(text) <= _MOST_BYTES_KEPT:
         return rejection
-    return Rejection(
-        rejection.kind, {"truncated": text[:_MOST_BYTES_KEPT].decode(errors="ignore"), **rejection.lifted()}
-    )
+    ids = {key: value for key, value in rejection.lifted().items() if len(str(value)) <= _LONGEST_ID}
+    return Rejection(rejection.kind, {"truncated": text[:_MOST_BYTES_KEPT].decode(errors="ignore"), **ids})

@@ -1,0 +1,24 @@
+import pytest
+
+from tests.guards.tool_server import Agent, ToolServer
+
+
+@pytest.fixture
+def way():
+    """Tests that go more than one way parametrize this name."""
+    return "json"
+
+
+@pytest.fixture
+def server(target, way):
+    return ToolServer(target, way)
+
+
+@pytest.fixture
+def start_agent(start_gateway, server):
+    """Alice, on a gateway of her own."""
+
+    async def start(**keys):
+        return Agent(await start_gateway(**keys), server)
+
+    return start
