@@ -10,7 +10,7 @@ BIN := .venv/bin
 export PATH := $(CURDIR)/.tools/conda/bin:$(PATH)
 PATH_WITH_NODE = $(CURDIR)/.tools/node/bin:$(PATH)
 
-.PHONY: help setup demo test conformance lint format benchmark-memory benchmark-parsers fuzz constraints clean
+.PHONY: help setup demo test conformance lint format dashboards benchmark-memory benchmark-parsers fuzz constraints clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-18s %s\n", $$1, $$2}' Makefile
@@ -37,6 +37,9 @@ lint: .venv/.installed ## Check style, types and import rules
 format: .venv/.installed ## Format the code and apply safe fixes
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
+
+dashboards: .venv/.installed ## Build the Grafana dashboards from grafana/source
+	$(BIN)/python -m grafana.build
 
 benchmark-memory: .venv/.installed ## Measure the gateway's growth while it relays 1 GB to a slow client
 	$(BIN)/python -m benchmarks.relay_memory
