@@ -1,5 +1,6 @@
 """Passing short notes to another replica, through the store."""
 
+import asyncio
 import secrets
 
 import orjson
@@ -7,9 +8,7 @@ import orjson
 from sidecar.state.store import Store, StoreDown
 
 POLL_SECONDS = 0.1
-_OPEN_SECONDS = (
-    3.0  # A mailbox that its replica stops emptying vanishes, which tells senders that it is gone.
-)
+_OPEN_SECONDS = 3.0  # A mailbox that is no longer emptied vanishes, which tells senders that it is gone.
 _EMPTY = b"[]"
 _MOST_BYTES = 1 << 20
 _TRIES = 20
@@ -21,6 +20,7 @@ class Mailbox:
     def __init__(self, store: Store) -> None:
         self.address = secrets.token_hex(8)
         self._store = store
+        self._sending = asyncio.Lock()  # Notes sent at once would spoil each other's swaps.
 
     async def collect(self) -> list[Note]:
         """Empty this replica's mailbox, and keep it open."""
@@ -34,6 +34,10 @@ class Mailbox:
 
     async def send(self, address: str, note: Note) -> bool:
         """Whether the note was left in an open mailbox."""
+        async with self._sending:
+            return await self._append(address, note)
+
+    async def _append(self, address: str, note: Note) -> bool:
         expected = _EMPTY
         try:
             for _ in range(_TRIES):

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import SecretStr
 from redis.asyncio import ConnectionPool, Redis, RedisCluster, Sentinel
-from redis.asyncio.connection import SSLConnection, parse_url
+from redis.asyncio.connection import Connection, SSLConnection, parse_url
 from redis.asyncio.retry import Retry
 from redis.asyncio.sentinel import SentinelConnectionPool
 from redis.backoff import NoBackoff
@@ -74,7 +74,8 @@ class Dialler:
 def connect(config: RedisConfig) -> Client:
     """A client that dials on first use."""
     options = _server_options(config)
-    uses_tls = options.pop("connection_class", None) is SSLConnection or config.tls
+    transport = options.pop("connection_class", SSLConnection if config.tls else Connection)
+    uses_tls = transport is SSLConnection
     tls = {"ssl_ca_certs": str(config.ca_file)} if uses_tls and config.ca_file else {}
     common: dict[str, Any] = tls | {
         "retry": Retry(NoBackoff(), 0),  # A script that may have run must not run again.
@@ -99,9 +100,7 @@ def connect(config: RedisConfig) -> Client:
     if config.cluster:
         options.pop("db", None)
         return RedisCluster(ssl=uses_tls, require_full_coverage=False, **options)
-    if uses_tls:
-        options["connection_class"] = SSLConnection
-    return Redis.from_pool(ConnectionPool(**options))
+    return Redis.from_pool(ConnectionPool(transport, **options))
 
 
 def _pool_size(config: RedisConfig) -> int:

@@ -57,9 +57,10 @@ class RedisStore:
         self._keeper = asyncio.create_task(self._keep_sharing())
 
     async def close(self) -> None:
-        if self._keeper:
-            self._keeper.cancel()
-            await asyncio.wait([self._keeper, *self._tasks])  # The last batches free this replica's slots.
+        keeper, self._keeper = self._keeper, None
+        if keeper:
+            keeper.cancel()
+            await asyncio.wait([keeper, *self._tasks])  # The last batches free this replica's slots.
         self.up = False
         await self._dialler.hang_up()
 
@@ -159,7 +160,7 @@ class RedisStore:
 
     async def _keep_sharing(self) -> None:
         renewed = time.monotonic()
-        while True:
+        while self._keeper:  # The client can swallow a cancellation.
             with suppress(TimeoutError):
                 async with asyncio.timeout(HEARTBEAT_SECONDS):
                     await self._went_down.wait()
