@@ -48,6 +48,7 @@ class Reloader:
                 log.debug("Reloading. Changed: %s", ", ".join(changed) or "no file")
                 is_reloaded = await self._reload(replica, current)
                 replica.metrics.reloads("success" if is_reloaded else "failure").inc()
+                replica.metrics.last_reload_successful.set(is_reloaded)
             earlier = current
 
     async def _reload(self, replica: Replica, before: _Contents) -> bool:

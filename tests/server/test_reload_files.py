@@ -31,6 +31,10 @@ class WatchingGateway(RunningGateway):
             "sidecar_config_reloads_total", {"result": result}
         )
 
+    @property
+    def last_reload_successful(self):
+        return self.replica.metrics.registry.get_sample_value("sidecar_config_last_reload_successful")
+
     async def accepts(self, key):
         return (await self.call(key=key)).status == 200
 
@@ -143,9 +147,11 @@ async def test_a_bad_file_is_told_once_and_the_old_configuration_serves(
     assert (gateway.reloads("success"), gateway.reloads("failure")) == (0, 1)
     [complaint] = [record.message for record in caplog.records if record.levelno == logging.ERROR]
     assert cause in complaint
+    assert gateway.last_reload_successful == 0
 
     write(alice={"apiKey": CAROL})
     await wait_until(lambda: gateway.accepts(CAROL))
+    assert gateway.last_reload_successful == 1
 
 
 async def test_a_file_is_not_loaded_while_it_grows(write, watch, tmp_path, monkeypatch):
