@@ -29,10 +29,11 @@ class Contact:
         key = self._target.key
         if self._board.is_shut(key):
             self._trial = await self._board.elect_trial(key)
-            if self._trial is None:
-                wait = self._board.retry_after(key)
+            if self._trial is None and self._board.is_shut(key):  # It may have closed meanwhile.
+                wait, error = self._board.retry_after(key), self._board.record(key).last_error
                 message = (
-                    f"The {self._target.title} keeps failing, so its breaker is open. Retry in {wait} s."
+                    f"The {self._target.title} keeps failing, so its breaker is open. "
+                    f"Last time, it {error}. Retry in {wait} s."
                 )
                 raise Refusal(503, "breaker_open", message, retry_after=wait)
 

@@ -65,6 +65,10 @@ class Metrics:
         )
         self.store_duration = self._histogram("store_duration", "Time of one call to Redis.", _STORE_BUCKETS)
 
+        self.last_reload_successful = Gauge(
+            "sidecar_config_last_reload_successful", "0 while the last reload failed.", registry=self.registry
+        )
+        self.last_reload_successful.set(1)
         build = Gauge("sidecar_build_info", "The running version.", ["version"], registry=self.registry)
         build.labels(VERSION).set(1)
         for result in ("success", "failure"):

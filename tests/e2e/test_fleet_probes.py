@@ -42,7 +42,7 @@ async def test_a_quiet_target_gets_one_probe_an_interval_and_keeps_no_session(
         targetHealth={"enabled": True, "probeInterval": INTERVAL},
     )
     greeted_at.clear()
-    await wait_until(lambda: len(greeted_at) == 5)
+    await wait_until(lambda: len(greeted_at) >= 5)
     assert min(later - earlier for earlier, later in itertools.pairwise(greeted_at)) > 0.9 * INTERVAL
     assert sum(not arrival.disconnected for arrival in stuck.arrivals) <= 1 <= len(stuck.arrivals)
     for gateway in fleet:

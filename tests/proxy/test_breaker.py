@@ -45,7 +45,10 @@ async def test_an_open_breaker_refuses_without_dialling_and_says_for_how_long(tr
     assert_rpc_refusal(reply, 503, 7)
     assert reply.error["data"] == {"reason": "breaker_open", "retryAfter": 4}
     assert reply.headers["Retry-After"] == "4"
-    assert "MCP server search" in reply.error["message"]
+    assert reply.error["message"] == (
+        "The MCP server search keeps failing, so its breaker is open. "
+        "Last time, it answered HTTP 502. Retry in 4 s."
+    )
     assert_rpc_refusal(await tripped.call(headers=rpc.OLD_CLIENT), 503, 1, in_band=True)
     assert_rpc_refusal(await tripped.post(SERVER, rpc.initialize()), 503, 0)
     assert_envelope(await tripped.get(SERVER), 503)

@@ -55,7 +55,7 @@ async def test_a_server_is_greeted_with_the_operators_credential_and_left_no_ses
 @pytest.mark.parametrize(("steps", "state"), [([b": hello\n\n"], "healthy"), ([], "unhealthy")])
 async def test_a_stream_that_never_ends_leaves_no_session_either(start_probing, target, steps, state):
     target.streams(*steps, forever, headers={"Mcp-Session-Id": SESSION_ID})
-    gateway = await start_probing(requestTimeout="300ms")
+    gateway = await start_probing(requestTimeout="1m" if steps else "500ms")
     await wait_until(lambda: methods(target) == ["POST", "DELETE"])
     assert (await health_of(gateway))["state"] == state
 

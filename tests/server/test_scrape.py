@@ -20,6 +20,7 @@ async def test_loopback_needs_no_key(gateway):
     reply = await gateway.get("/metrics", key=None)
     assert (reply.status, reply.headers["Content-Type"]) == (200, "text/plain; version=0.0.4; charset=utf-8")
     assert b"\nsidecar_store_up 1.0\n" in reply.body
+    assert b"\nsidecar_config_last_reload_successful 1.0\n" in reply.body
     assert_envelope(await gateway.post("/metrics", b"", key=None), 405)
 
 
