@@ -7,6 +7,7 @@ import asyncio
 import sys
 
 from mcp.server.mcpserver import Context, MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
 
 FORECASTS = {"Lisbon": "sunny, 24 C", "Oslo": "snow, -3 C", "Quito": "showers, 17 C", "Seoul": "clear, 9 C"}
 
@@ -16,7 +17,9 @@ server = MCPServer("weather")
 @server.tool()
 def forecast(city: str) -> str:
     """Tomorrow's weather in one city."""
-    return FORECASTS.get(city, f"no station in {city}")
+    if city not in FORECASTS:
+        raise ToolError(f"no station in {city}")
+    return FORECASTS[city]
 
 
 @server.tool()

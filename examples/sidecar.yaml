@@ -32,6 +32,9 @@ users:
       apiKey: demo-ops-key
       admin: true
 
+# Stops an agent that repeats a rejected call.
+loopBreaker: {enabled: true}
+
 # Replicas share their limits through Redis. Without it, one replica counts by itself.
 # redis:
 #   address: 127.0.0.1:6379

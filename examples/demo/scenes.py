@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 import time
 
 import httpx
@@ -18,6 +19,7 @@ from examples.demo.stage import Stage
 TRAVEL_APP_KEY = "demo-travel-app-key"
 REPORT_BOT_KEY = "demo-report-bot-key"
 REPORT_BOT_LIMIT = 3
+LOOP_LIMIT = 3
 OPS_KEY = "demo-ops-key"
 BREAKER_THRESHOLD = 5
 
@@ -106,6 +108,26 @@ async def hit_a_limit(stage: Stage) -> None:
         check(passed == REPORT_BOT_LIMIT, f"exactly {REPORT_BOT_LIMIT} calls passed {where}")
 
 
+async def break_a_loop(stage: Stage) -> None:
+    """An agent repeats a rejected call, and the loop is broken"""
+    show("travel-app", "asks for the forecast in Atlantis, again and again")
+    opened = []
+    for number, replica in itertools.islice(itertools.cycle(enumerate(stage.replicas, 1)), LOOP_LIMIT + 1):
+        async with weather_client(replica) as client:
+            answer = await ask_forecast(client, "Atlantis")
+        opened.append("circuit_open" in answer)
+        if opened[-1]:
+            told = json.loads(answer)
+            answer = f"{told['error']}: {told['message']}"
+        show(f"replica {number}", answer, style="yellow" if opened[-1] else "")
+    check(opened == [False, False, True, True], "two rejections passed, and the third opened the circuit")
+    show("its advice", told["remediate"])
+    check(f"{LOOP_LIMIT} times" in told["message"], "the fourth call never reached the server")
+    async with weather_client(stage.replicas[0]) as client:
+        show("forecast Quito", answer := await ask_forecast(client, "Quito"))
+    check("showers" in answer, "a call with other arguments went through")
+
+
 async def lose_the_server(stage: Stage) -> None:
     """The MCP server dies, and its breaker opens for the whole fleet"""
 
@@ -131,4 +153,4 @@ async def lose_the_server(stage: Stage) -> None:
     check((health, breaker) == ("unhealthy", "open"), f"{knower} knows that the server is down")
 
 
-SCENES = [call_a_tool, watch_progress, talk_to_the_agent, hit_a_limit, lose_the_server]
+SCENES = [call_a_tool, watch_progress, talk_to_the_agent, hit_a_limit, break_a_loop, lose_the_server]
