@@ -1,4 +1,4 @@
-"""Gateways, Redis and the test hook, started from the rendered manifests' own arguments, variables and files."""
+"""Gateways, Redis and the test hook, started from the manifests' own arguments, variables and files."""
 
 import contextlib
 import subprocess
@@ -168,4 +168,4 @@ async def test_an_outside_redis_and_every_secret_can_come_from_existing_secrets(
             reply = await http.post(f"{gateway.url}/mcp/tools", json=rpc.call(), headers=bearer("my-key"))
             assert await reply.json() == rpc.result()
         assert target.last.headers["Authorization"] == "Bearer my-token"
-        assert any("mcp:tools" in key for key in redis.client(password=entries["redis"]).keys())
+        assert redis.client(password=entries["redis"]).keys("*mcp:tools*")

@@ -29,6 +29,13 @@ def test_the_default_image_has_the_version_of_the_package():
     assert render().pod()["spec"]["containers"][0]["image"] == f"mcp-a2a-sidecar:{VERSION}"
 
 
+def test_a_numeric_tag_and_emptied_labels_are_ordinary_values():
+    pod = render(
+        {"image": {"tag": 20261225}, "commonLabels": None, "podLabels": None, "podAnnotations": None}
+    ).pod()
+    assert pod["spec"]["containers"][0]["image"] == "mcp-a2a-sidecar:20261225"
+
+
 def test_a_digest_wins_over_the_tag():
     digest = "sha256:" + "0" * 64
     pod = render({"image": {"repository": "example.com/sidecar", "tag": "1", "digest": digest}}).pod()
@@ -60,8 +67,9 @@ def test_every_value_is_in_the_schema_and_has_a_comment():
         ({"redis": {"enabled": False}, "replicaCount": 1, "config": {"redis": {"db": 1}}}, "has no address"),
         ({"autoscaling": {"enabled": True, "minReplicas": 11}}, "minReplicas is above"),
         ({"config": {"redis": {"tls": True}}}, "config.redis.tls does not apply to the bundled Redis"),
-        ({"config": {"listen": "127.0.0.1:8080"}}, "nothing outside the pod could reach it"),
+        ({"config": {"listen": "127.0.0.1:8080"}}, "must be :PORT"),
         ({"config": {"listen": ":9090"}}, "have the same port"),
+        ({"config": {"users": [BOT]}}, "config.users must be a block"),
         ({"config": {"Redis": OUTSIDE_REDIS}}, "config.Redis must be spelt redis"),
         ({"config": {"http": {"middlewares": {}}}}, "wrapped for Traefik"),
         (

@@ -12,12 +12,17 @@
     {{- end }}
   {{- end }}
 {{- end }}
+{{- range $key, $block := pick $config "groups" "metrics" "redis" "users" }}
+  {{- if not (or (kindIs "map" $block) (kindIs "invalid" $block)) }}
+    {{- fail (printf "config.%s must be a block of keys. docs/configuration.md lists them." $key) }}
+  {{- end }}
+{{- end }}
 
 {{- $listen := include "sidecar.listen" . }}
 {{- $metricsListen := include "sidecar.metricsListen" . }}
 {{- range $key, $address := dict "listen" $listen "metrics.listen" $metricsListen }}
   {{- if not (regexMatch `^(0\.0\.0\.0|\[::\])?:[1-9][0-9]*$` $address) }}
-    {{- fail (printf "config.%s is %s, where nothing outside the pod could reach it. Remove it, or write :PORT." $key $address) }}
+    {{- fail (printf "config.%s is %s, but must be :PORT, so that it can be reached from outside the pod. Change or remove it." $key $address) }}
   {{- end }}
 {{- end }}
 {{- if eq (splitList ":" $listen | last) (splitList ":" $metricsListen | last) }}

@@ -26,7 +26,7 @@ app.kubernetes.io/component: {{ last . }}
 {{/* The labels of a pod. Takes (list ROOT COMPONENT MORE_LABELS). */}}
 {{- define "sidecar.podLabels" -}}
 {{- $selector := include "sidecar.selector" (initial .) | fromYaml }}
-{{- merge $selector (last .) (first .).Values.commonLabels | toYaml }}
+{{- merge $selector (last . | default dict) ((first .).Values.commonLabels | default dict) | toYaml }}
 {{- end }}
 
 {{/* An object's name, namespace and labels. Takes a dict of root, and optionally component, suffix, name, labels and annotations. */}}
@@ -48,9 +48,15 @@ annotations:
 
 {{/* Takes (list IMAGE_VALUES DEFAULT_TAG). */}}
 {{- define "sidecar.image" -}}
-{{- $image := first . -}}
-image: "{{ $image.repository }}{{ with $image.digest }}@{{ . }}{{ else }}:{{ $image.tag | default (last .) }}{{ end }}"
+{{- $image := first . }}
+{{- $tag := include "sidecar.text" ($image.tag | default (last .)) -}}
+image: "{{ $image.repository }}{{ with $image.digest }}@{{ . }}{{ else }}:{{ $tag }}{{ end }}"
 imagePullPolicy: {{ $image.pullPolicy }}
+{{- end }}
+
+{{/* A single value as text. toString would write 20261225 as 2.0261225e+07. */}}
+{{- define "sidecar.text" -}}
+{{ kindIs "string" . | ternary . (toJson .) }}
 {{- end }}
 
 {{/* Those entries of a dict that are not empty, as YAML. */}}

@@ -59,14 +59,14 @@
       {{- end }}
     {{- end }}
   {{- else }}
-    {{- $text := kindIs "string" $value | ternary $value (toJson $value) }}
+    {{- $text := include "sidecar.text" $value }}
     {{- if or (kindIs "invalid" $value) (regexMatch `^($|env:|file:|urn:k8s:secret:)` $text) }}
     {{- else if regexMatch (printf "(?i)%s" (join "|" $secretPaths)) $path }}
       {{- $readable := regexReplaceAll `[^\w-]+` (trimPrefix "/" $path) "." | trunc 200 }}
       {{- $file := printf "%s.%s" $readable (sha256sum $path | trunc 8) }}
       {{- $_ := set $literals $file $text }}
       {{- $_ := set $block $key (printf "file:/etc/sidecar/literals/%s" $file) }}
-    {{- else if regexMatch `(?i)^\s*https?://([^/?#]*@|.*[?&][\w.-]*(key|token|secret|password|sig|signature)=)` $text }}
+    {{- else if regexMatch `(?i)^\s*\w+://([^/?#]*@|.*[?&][\w.-]*(key|token|secret|password|sig|signature)=)` $text }}
       {{- fail (printf "config%s holds a credential, and a URL would be stored in the ConfigMap. Use authorizationToken or headers, or leave url out and set SIDECAR_MCP_SERVERS__NAME__URL (or SIDECAR_AGENTS__NAME__URL) from a Secret under extraEnv." (replace "/" "." $path)) }}
     {{- end }}
   {{- end }}

@@ -21,7 +21,7 @@ spec:
       labels:
         {{- include "sidecar.podLabels" (list . "gateway" .Values.podLabels) | nindent 8 }}
       annotations:
-        {{- merge (dict "checksum/needs-restart" $readOnlyAtStart) .Values.podAnnotations | toYaml | nindent 8 }}
+        {{- merge (dict "checksum/needs-restart" $readOnlyAtStart) (.Values.podAnnotations | default dict) | toYaml | nindent 8 }}
     spec:
       {{- include "sidecar.gatewayPod" . | nindent 6 }}
       terminationGracePeriodSeconds: {{ add $shutdown.drainSeconds $shutdown.timeoutSeconds 10 }}
