@@ -47,7 +47,7 @@ class Directory:
     def by_key(self, key: str | None) -> Caller | None:
         return self.anonymous if key is None else self._by_key.get(_digest(key))
 
-    async def by_token(self, key: str | None) -> Caller:
+    async def by_token(self, key: str | None, path: str = "") -> Caller:
         """For a credential that `by_key` does not know: a JWT's caller, or the refusal."""
         if key is None:
             message = "No API key was sent. Send one as 'Authorization: Bearer KEY' or 'x-api-key: KEY'."
@@ -55,7 +55,7 @@ class Directory:
         if self.verifier is None or key.count(".") != 2:
             message = "The API key is not valid. Check it, or ask the gateway's operator for one."
             raise Refusal(401, "unauthenticated", message)
-        claims = await self.verifier.verify(key)
+        claims = await self.verifier.verify(key, path)
         if claims not in self._by_claims:
             if len(self._by_claims) >= _MOST_TOKEN_CALLERS:
                 self._by_claims.clear()

@@ -13,7 +13,8 @@ from sidecar.proxy.exchange import Exchange
 from sidecar.proxy.target import Target
 from sidecar.version import VERSION
 
-_SCOPES = re.compile(r'\bscope=(?:"([^"]*)"|([^\s,]+))', re.IGNORECASE)
+_PARAMETER = re.compile(r'(?<![\w-])([\w-]+) *= *("(?:[^"\\]|\\.)*"|[^\s,]*)')
+_SCOPE = re.compile(r"[!#-\[\]-~]+")  # The characters that OAuth allows in one.
 
 
 class ConsentNeeded(Refusal):
@@ -46,8 +47,8 @@ def lacking(target: Target, caller: Caller) -> ConsentNeeded | None:
 def demanded(target: Target, status: int, headers: Headers) -> ConsentNeeded | None:
     """What a per-user server's answer asks of the user, if anything."""
     challenge = ", ".join(headers.getall("WWW-Authenticate", ()))
-    named = _SCOPES.search(challenge)
-    scopes = (named[1] or named[2] or "").split() if named else []
+    parameters = {name.lower(): value for name, value in _PARAMETER.findall(challenge)}
+    scopes = _SCOPE.findall(parameters.get("scope", ""))
     if status == 401:
         detail = f"{target.name} no longer accepts your credential. Open consent_url to connect it again."
         return ConsentNeeded(target, "mcp_consent_required", detail, scopes)
@@ -60,7 +61,8 @@ def demanded(target: Target, status: int, headers: Headers) -> ConsentNeeded | N
 def stand_in(exchange: Exchange, needed: ConsentNeeded) -> None:
     """Answer the handshake for the server, or the error would never reach the agent. Refuse the rest."""
     if exchange.method != "POST":
-        message = f"The {exchange.target.title} has no session or stream for this user yet."
+        # 405 tells a client that there is no stream to listen to and no session to end.
+        message = f"Connect {exchange.target.name} first, at {needed.data['error']['consent_url']}"
         raise Refusal(405, needed.reason, message, headers={"Allow": "POST"})
     if exchange.rpc is None or exchange.sse_stream:
         raise needed

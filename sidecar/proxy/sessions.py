@@ -4,7 +4,7 @@ import asyncio
 import itertools
 from collections.abc import Sequence
 
-from sidecar.access.seals import seal, unseal
+from sidecar.access.seals import require, seal, unseal
 from sidecar.protocol import mcp, sse
 from sidecar.protocol.headers import Headers
 from sidecar.protocol.refusal import BadGateway, Refusal
@@ -12,7 +12,7 @@ from sidecar.proxy.exchange import Exchange
 from sidecar.state.mailbox import POLL_SECONDS, Mailbox
 from sidecar.state.store import Store
 
-_ENDPOINT = "~sse/"
+ENDPOINT = "~sse/"
 
 
 class Sessions:
@@ -29,8 +29,10 @@ class Sessions:
             exchange.for_target[mcp.SESSION_HEADER] = self._unseal(exchange, sealed, "session")
         elif sealed is not None:  # Else a second header of the name would pass unchecked.
             exchange.for_target[mcp.SESSION_HEADER] = ""
-        if exchange.rest.startswith(_ENDPOINT):
-            opened = self._unseal(exchange, exchange.rest.removeprefix(_ENDPOINT), "endpoint")
+        elif exchange.method == "GET" and sse.is_stream(",".join(exchange.headers.getall("Accept", ()))):
+            require(self._secrets(exchange))  # For its endpoint: a stream that has begun cannot say 503.
+        if exchange.rest.startswith(ENDPOINT):
+            opened = self._unseal(exchange, exchange.rest.removeprefix(ENDPOINT), "endpoint")
             if exchange.method != "POST":
                 message = "An HTTP+SSE endpoint takes only POST."
                 raise Refusal(405, "method_not_allowed", message, headers={"Allow": "POST"})
@@ -56,7 +58,7 @@ class Sessions:
                 await self._collect()  # Opens the mailbox before the client can need it.
                 self._has_streams.set()
         sealed = self._seal(exchange, "\n".join([exchange.sse_stream, *endpoint]), "endpoint")
-        path = f"{exchange.snapshot.public_path}{exchange.target.route}/{_ENDPOINT}{sealed}"
+        path = f"{exchange.snapshot.public_path}{exchange.target.route}/{ENDPOINT}{sealed}"
         return sse.with_data(raw_event, path.encode())
 
     def forget(self, exchange: Exchange) -> None:
