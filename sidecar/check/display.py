@@ -15,14 +15,14 @@ _LONGEST_MESSAGE = 300
 _CONTEXT = 40  # Characters on either side of a change in a long text.
 
 
-def show(report: Json) -> None:
+def render(report: Json) -> str:
     console = Console(highlight=False)
     if not console.is_terminal:
         console.width = 1000  # A pipe has no edge to wrap at.
     with console.capture() as capture:
         for part in _parts(report):
             console.print(part)
-    console.file.writelines(f"{line.rstrip()}\n" for line in capture.get().splitlines())
+    return "\n".join(line.rstrip() for line in capture.get().splitlines())
 
 
 def one_line(message: str) -> str:
@@ -110,7 +110,9 @@ def _shared_length(one: str, other: str) -> int:
 
 
 def _summary(report: Json) -> Text:
-    counts = {"tool": len(report["tools"]), "call": len(report["calls"])}
+    counts = {"tool": len(report["tools"])}
+    if report["calls"]:
+        counts["call"] = len(report["calls"])
     counts |= {"error": report["errors"], "warning": report["warnings"]}
     if report["pin"]:
         counts["pin difference"] = len(report["pin"]["changes"])

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from sidecar.protocol.jsonrpc import Json
 
-QUIET_SECONDS = 2.0
+_QUIET_SECONDS = 2.0
 _REPEAT_SECONDS = 5.0
 
 
@@ -37,7 +37,7 @@ class Progress:
 
     async def _keep_telling(self) -> None:
         started = time.monotonic()
-        await asyncio.sleep(QUIET_SECONDS)
+        await asyncio.sleep(_QUIET_SECONDS)
         while True:
             self._say(f"[{time.monotonic() - started:.0f} s] {self._step}{self._share}")
             await asyncio.sleep(_REPEAT_SECONDS)

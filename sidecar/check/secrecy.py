@@ -25,8 +25,7 @@ _looks_like_a_key = re.compile(r"(?=.*\d)[\w=%+~.-]{16,}").fullmatch
 class Secrets:
     def __init__(self, values: Iterable[str]) -> None:
         self._values = {value for value in values if value.strip()}
-        spellings = {spelling for value in self._values for spelling in _spellings(value)}
-        longest_first = sorted(spellings, key=len, reverse=True)
+        longest_first = sorted(self._values, key=len, reverse=True)
         self._pattern = re.compile("|".join(map(_pattern, longest_first)) or "(?!)")
 
     @classmethod
@@ -49,17 +48,20 @@ class Secrets:
         return HIDDEN if isinstance(value, int) and str(value) in self._values else value
 
 
-def _spellings(value: str) -> set[str]:
-    escaped = {json.dumps(value)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1], repr(value)[1:-1]}
-    data = value.encode(errors="replace")
-    encoded = {quote(data), quote(data, safe=""), quote_plus(data), b64encode(data).decode().rstrip("=")}
-    return {value, *escaped, *encoded}
-
-
-def _pattern(spelling: str) -> str:
+def _pattern(value: str) -> str:
     """A short one counts only as a whole word, or a token such as `a` would blot out the report."""
-    escaped = re.escape(spelling)
-    return escaped if len(spelling) >= _SHORTEST_UNNAMED else rf"(?<!\w){escaped}(?!\w)"
+    in_base64 = b64encode(value.encode(errors="replace")).decode().rstrip("=")
+    pattern = f"{''.join(map(_however_escaped, value))}|{re.escape(in_base64)}"
+    return pattern if len(value) >= _SHORTEST_UNNAMED else rf"(?<!\w)(?:{pattern})(?!\w)"
+
+
+def _however_escaped(character: str) -> str:
+    """As it is, as in a URL, or as in JSON text, which may be quoted inside other JSON text."""
+    if character.isascii() and character.isalnum():
+        return character
+    in_json = {character, json.dumps(character)[1:-1].removeprefix("\\"), f"u{ord(character):04x}"}
+    in_url = {quote(character, safe="", errors="replace"), quote_plus(character, errors="replace")}
+    return rf"\\{{0,7}}(?i:{'|'.join(map(re.escape, sorted(in_json | in_url)))})"
 
 
 def _of_server(server: ServerConfig) -> Iterator[str]:
@@ -99,7 +101,7 @@ def _of_url(text: str) -> Iterator[str]:
     yield from (login, unquote(login))
     if url.password:
         yield from _of_setting("user", unquote(url.username or ""))
-    yield from filter(_looks_like_a_key, url.path.split("/"))
+    yield from map(unquote, filter(_looks_like_a_key, url.path.split("/")))
     for pair in url.query.split("&"):
         name, _, value = pair.partition("=")
         for spelling in {value, unquote(value), unquote_plus(value)}:

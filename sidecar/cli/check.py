@@ -72,10 +72,7 @@ def check(
         if as_json:
             click.echo(files.as_json({"formatVersion": run.FORMAT_VERSION, "ok": False, "failure": line}))
         raise click.ClickException(line) from None
-    if as_json:
-        click.echo(files.as_json(report))
-    else:
-        display.show(report)
+    click.echo(files.as_json(report) if as_json else display.render(report))
     raise SystemExit(0 if report["ok"] else 1)
 
 
