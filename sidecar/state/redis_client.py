@@ -31,15 +31,30 @@ class Dialler:
         self._client: Client | None = None
         # The Sentinel and Cluster clients fail a call, rather than queue it, when their pool is busy.
         self._connections = asyncio.Semaphore(_pool_size(config))
-        self._cluster_nodes: list[Address] = []
+        self._has_answered = False
+        self._ways_in = [config]
         self._dials = itertools.count()
 
     async def execute(self, *command: object) -> Any:
         async with self._connections:
             if self._client is None:
-                self._client = self._connect(self._next_way_in())
+                self._client = self._connect(self._ways_in[next(self._dials) % len(self._ways_in)])
             execute: Callable[..., Any] = self._client.execute_command
-            return await execute(*command)
+            answer = await execute(*command)
+            self._has_answered = True
+            return answer
+
+    async def redial(self) -> None:
+        """A Cluster's known route gets one more try, since finding it anew depends on other nodes too."""
+        has_answered, self._has_answered = self._has_answered, False
+        if isinstance(self._client, RedisCluster):
+            if has_answered:
+                return
+            nodes = {Address(node.host, int(node.port)) for node in self._client.get_nodes()}
+            if others := sorted(nodes - {self._config.address}):  # The configured node may be the failed one.
+                detours = [self._config.model_copy(update={"address": node}) for node in others]
+                self._ways_in = [self._config, *detours]
+        await self.hang_up()
 
     async def master_moved(self) -> bool:
         """After a planned failover the old master takes writes for some seconds more, and then drops them."""
@@ -54,21 +69,11 @@ class Dialler:
         client, self._client = self._client, None
         if client is None:
             return
-        if isinstance(client, RedisCluster) and (nodes := client.get_nodes()):
-            self._cluster_nodes = sorted(Address(node.host, int(node.port)) for node in nodes)
         pool = _sentinel_pool(client)
         with suppress(Exception):
             async with asyncio.timeout(_HANG_UP_SECONDS):
                 for each in (client, *(pool.sentinel_manager.sentinels if pool else ())):
                     await each.aclose()
-
-    def _next_way_in(self) -> RedisConfig:
-        """The configured node may be the one that failed, so every second dial tries another."""
-        round_, is_other = divmod(next(self._dials), 2)
-        if is_other and self._cluster_nodes:
-            node = self._cluster_nodes[round_ % len(self._cluster_nodes)]
-            return self._config.model_copy(update={"address": node})
-        return self._config
 
 
 def connect(config: RedisConfig) -> Client:

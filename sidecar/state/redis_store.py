@@ -183,7 +183,7 @@ class RedisStore:
     async def _resume(self) -> None:
         try:
             async with self._writing:
-                await self._dialler.hang_up()
+                await self._dialler.redial()
             await self._heartbeat(Deadline(DIAL_SECONDS), joining=True)
             # A request may wait for one call and then make its own. Two must fit, or sharing would flap.
             async with self._link.deadline() as deadline:

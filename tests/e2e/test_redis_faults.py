@@ -56,15 +56,19 @@ async def full(server):
 
 @contextlib.asynccontextmanager
 async def slow(server):
-    """Two clients take turns to hold it up, so every answer comes, but late."""
-    over = asyncio.Event()
+    """Every answer comes, but late. The next nap is always queued, so Redis is never quick for a moment."""
+    over, connection = asyncio.Event(), redis.asyncio.Connection(host="127.0.0.1", port=server.port)
 
     async def hold_up():
-        async with redis.asyncio.Redis(host="127.0.0.1", port=server.port) as client:
-            while not over.is_set():
-                await client.execute_command("DEBUG SLEEP", 1.2 * TIMEOUT)
+        await connection.send_command("DEBUG SLEEP", 1.2 * TIMEOUT)
+        while not over.is_set():
+            await asyncio.sleep(TIMEOUT / 4)
+            await connection.send_command("DEBUG SLEEP", 1.2 * TIMEOUT)
+            await connection.read_response()
+        await connection.read_response()
+        await connection.disconnect()
 
-    holding = asyncio.gather(hold_up(), hold_up())
+    holding = asyncio.create_task(hold_up())
     try:
         yield
     finally:

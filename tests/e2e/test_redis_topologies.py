@@ -21,8 +21,8 @@ async def start_replicas(target, cleanup):
     return start
 
 
-async def have_rejoined(replicas):
-    await wait_until(lambda: all(replica.changes[-1:] == ["up"] for replica in replicas), timeout=30)
+async def have_rejoined(replicas, timeout):
+    await wait_until(lambda: all(replica.changes[-1:] == ["up"] for replica in replicas), timeout)
     await all_report(replicas, store_up=1)
 
 
@@ -40,7 +40,7 @@ async def test_counts_survive_a_sentinel_failover(start_replicas, cleanup, plann
             sentinel.client(password="sentinel-secret").sentinel_failover("main")
         else:
             master.kill()
-        await have_rejoined(replicas)
+        await have_rejoined(replicas, timeout=30)
 
     assert await first.statuses(LIMIT, "alice") == {200: LIMIT - 7, 429: 7}
     assert await second.call("alice") == 429
@@ -58,9 +58,9 @@ async def test_a_cluster_shares_limits_and_outlives_the_configured_node(start_re
     assert first.changes == second.changes == []
 
     async with steady_traffic(replicas, "alice-steady") as seen:
-        configured.kill()
+        configured.freeze()
         holder.client().flushall()
-        await have_rejoined(replicas)
+        await have_rejoined(replicas, timeout=5)
 
     assert holder.client().hget("sidecar:{v1}:count:user:alice", "day") == str(LIMIT)
     assert [set(statuses) for statuses in seen] == [{200}, {200}]

@@ -93,7 +93,7 @@ async def test_the_documented_acl_is_enough_and_every_key_is_documented(server, 
     await store.admit(charge())
     assert admin.acl_log() == []
 
-    kinds = {key: re.fullmatch(r"sidecar:\{v1\}:([^:]+).*", key)[1] for key in admin.keys()}
+    kinds = {key: re.fullmatch(r"sidecar:\{v1\}:([^:]+).*", key)[1] for key in admin.scan_iter()}
     assert len(set(kinds.values())) == 8
     assert [kind for kind in kinds.values() if f"`{kind}" not in MANUAL] == []
     assert [kind for key, kind in kinds.items() if admin.ttl(key) < 0] == ["secrets"]
