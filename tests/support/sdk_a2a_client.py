@@ -10,6 +10,7 @@ from a2a.types import (
     GetTaskRequest,
     Role,
     SendMessageRequest,
+    SubscribeToTaskRequest,
     TaskState,
 )
 from google.protobuf.json_format import MessageToDict
@@ -37,7 +38,14 @@ class Session:
     async def send(self, text):
         """Follow the task to its end, reporting each status message with the task's id."""
         request = SendMessageRequest(message=new_text_message(text, role=Role.ROLE_USER))
-        async for reply in self._client.send_message(request):
+        return await self._follow(self._client.send_message(request))
+
+    async def resubscribe(self, id):
+        """Like `send`, for a task that is under way."""
+        return await self._follow(self._client.subscribe(SubscribeToTaskRequest(id=id)))
+
+    async def _follow(self, replies):
+        async for reply in replies:
             if reply.HasField("task"):
                 task = reply.task
             elif reply.HasField("artifact_update"):

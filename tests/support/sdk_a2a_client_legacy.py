@@ -25,7 +25,13 @@ class Session:
         return (await self._client.get_card()).model_dump(mode="json", exclude_none=True)
 
     async def send(self, text):
-        async for task, update in self._client.send_message(create_text_message_object(content=text)):
+        return await self._follow(self._client.send_message(create_text_message_object(content=text)))
+
+    async def resubscribe(self, id):
+        return await self._follow(self._client.resubscribe(TaskIdParams(id=id)))
+
+    async def _follow(self, replies):
+        async for task, update in replies:
             said = update.status.message if isinstance(update, TaskStatusUpdateEvent) else None
             if said and said.parts:
                 self._report({"task": task.id, "text": get_message_text(said)})

@@ -36,14 +36,23 @@ class Generation:
 # mcp 2.x and a2a-sdk 1.x
 CURRENT = Generation(
     python=Path(sys.executable),
-    servers={"mcp": "sdk_mcp_server", "a2a": "sdk_a2a_agent"},
-    clients={"mcp": "sdk_mcp_client", "a2a": "sdk_a2a_client"},
+    servers={
+        "mcp": "sdk_mcp_server",
+        "mcp-variety": "sdk_mcp_variety",
+        "a2a": "sdk_a2a_agent",
+        "talking": "sdk_mcp_talking_server",
+    },
+    clients={"mcp": "sdk_mcp_client", "a2a": "sdk_a2a_client", "talking": "sdk_mcp_talking_client"},
 )
 # mcp 1.x and a2a-sdk 0.3
 LEGACY = Generation(
     python=CHECKOUT / ".venv-legacy/bin/python",
-    servers={"mcp": "sdk_mcp_server", "a2a": "sdk_a2a_agent_legacy"},
-    clients={"mcp": "sdk_mcp_client_legacy", "a2a": "sdk_a2a_client_legacy"},
+    servers={"mcp": "sdk_mcp_server", "mcp-variety": "sdk_mcp_variety", "a2a": "sdk_a2a_agent_legacy"},
+    clients={
+        "mcp": "sdk_mcp_client_legacy",
+        "a2a": "sdk_a2a_client_legacy",
+        "talking": "sdk_mcp_talking_client",
+    },
 )
 
 
