@@ -18,7 +18,8 @@ class Rules:
         self.needs_annotations = config.read_only or config.no_destructive
 
     def bear_on(self, server: str) -> bool:
-        if self._allows or self.needs_annotations:
+        """Whether they might forbid a tool of this server. A pattern is judged up to its first wildcard."""
+        if self._allows is not None or self.needs_annotations:
             return True
         prefix = f"{server}/"
         return any(prefix.startswith(start) or start.startswith(prefix) for start in self._denied_beginnings)
@@ -45,6 +46,7 @@ class Policy:
         return any(rules.allow_annotations(annotations) for rules in self._allowing_name(tool))
 
     def depends_on_annotations(self, tool: str) -> bool:
+        """If not, the name settles it, and the server's list need not be fetched."""
         allowing = self._allowing_name(tool)
         return bool(allowing) and all(rules.needs_annotations for rules in allowing)
 

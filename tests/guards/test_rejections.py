@@ -84,7 +84,7 @@ NOT_COUNTED = [
     says({"data": {"detail": DETAIL}}),
     says('The log ends with {"error": "invalid_state"}'),
     says("{not JSON"),
-    {"result": {"content": [None, {"text": 5}], "structuredContent": [1]}},
+    {"result": {"content": [None, {"text": 5}]}},
     *({"result": odd} for odd in (None, "text", [])),
     *({"error": odd} for odd in (None, "text", [], {})),
 ]
@@ -109,6 +109,12 @@ async def test_other_answers_are_neither_counted_nor_changed(start_agent, server
     for server.answer in NOT_COUNTED:
         assert await agent.call() == {"jsonrpc": "2.0", "id": 1, **server.answer}
     assert len(server.calls) == len(NOT_COUNTED)
+
+
+def test_structured_content_that_is_no_object_is_a_success():
+    response = structured([{"error": "invalid_state"}])
+    assert rejections.classify(response, 200) is None
+    assert rejections.is_success(response)
 
 
 @pytest.mark.parametrize("way", ["json", "/mcp json"])
