@@ -112,6 +112,14 @@ async def replicas(processes, aiohttp_raw_server, target_port):
     return processes
 
 
+async def each_logs_one_outage(replicas, logged_before):
+    def changes():
+        return [each.changes[at:] for each, at in zip(replicas, logged_before, strict=True)]
+
+    await wait_until(lambda: all("up" in lines for lines in changes()), timeout=5)
+    assert changes() == [["down", "up"]] * len(replicas)
+
+
 async def assert_traffic_was_served_and_counted(replicas, user, seen):
     assert [set(statuses) - {503} for statuses in seen] == [{200}] * 3
     assert [statuses[503] for statuses in seen[:2]] == [0, 0]
@@ -143,7 +151,7 @@ async def test_replicas_carry_on_alone_and_then_share_again(server, replicas, ou
     assert [await replica.used_today(user) for replica in replicas] == [7 + 7 + 3] * 3
     assert await strict.call(user) == 429
     await assert_traffic_was_served_and_counted(replicas, f"{user}-steady", seen)
-    assert [each.changes[at:] for each, at in zip(replicas, logged, strict=True)] == [["down", "up"]] * 3
+    await each_logs_one_outage(replicas, logged)
 
 
 async def test_a_flush_hands_out_no_quota_again(server, replicas):
@@ -153,12 +161,7 @@ async def test_a_flush_hands_out_no_quota_again(server, replicas):
         await first.statuses(3, "flushed")
         await second.statuses(4, "flushed")
         server.client().flushall()
-        await wait_until(
-            lambda: (
-                [each.changes[at:] for each, at in zip(replicas, logged, strict=True)] == [["down", "up"]] * 3
-            ),
-            timeout=5,
-        )
+        await each_logs_one_outage(replicas, logged)
     assert await strict.statuses(LIMIT, "flushed") == {200: LIMIT - 7, 429: 7}
     await assert_traffic_was_served_and_counted(replicas, "flushed-steady", seen)
 
@@ -182,4 +185,4 @@ async def test_a_replica_starts_while_redis_is_down_and_joins_later(server, repl
         assert await latecomer.statuses(LIMIT + 1, "latecomer") == {200: LIMIT, 429: 1}
     await all_report([*replicas, latecomer], store_up=1, timeout=5)
     assert await replicas[1].used_today("latecomer") == 2 + LIMIT
-    assert latecomer.changes[:2] == ["down", "up"]
+    await wait_until(lambda: latecomer.changes[:2] == ["down", "up"])
