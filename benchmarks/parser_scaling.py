@@ -1,0 +1,82 @@
+"""Whether the parsers' time and memory grow in line with their input, from 3 MB to 30 MB.
+
+Run it with `make benchmark-parsers`. The exit status is 1 when ten times the input costs over twenty times.
+"""
+
+import gzip
+import sys
+import time
+import tracemalloc
+
+from sidecar.protocol import coding, jsonrpc, sse
+
+MB = 10**6
+ALLOWED_RATIO = 20
+CHUNK = 1400
+
+
+def call(filler):
+    return b'{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"a","arguments":%b}}' % filler
+
+
+def repeated(unit, size):
+    return unit * (size // len(unit))
+
+
+def frame(stream):
+    framer = sse.Framer()
+    for start in range(0, len(stream), CHUNK):
+        for event in framer.feed(stream[start : start + CHUNK]):
+            sse.parse(event)
+
+
+def decode(body):
+    decoder = coding.Decoder("gzip")
+    for start in range(0, len(body), CHUNK):
+        for _ in decoder.feed(body[start : start + CHUNK]):
+            pass
+
+
+CASES = {
+    "request, one string": (jsonrpc.read, lambda size: call(b'"%b"' % repeated(b"x", size))),
+    "request, many objects": (
+        jsonrpc.read,
+        lambda size: call(b"[%b0]" % repeated(b'{"key":[1,"b"]},', size)),
+    ),
+    "one event, one line": (frame, lambda size: b"data: %b\n\n" % repeated(b"x", size)),
+    "one event, CRLF lines": (frame, lambda size: repeated(b"data: 0123456789\r\n", size) + b"\r\n"),
+    "many events": (frame, lambda size: repeated(b"data: 0123456789\n\n", size)),
+    "gzip": (decode, lambda size: gzip.compress(repeated(b"0123456789", size))),
+}
+
+
+def cost(parse, data):
+    """The least CPU seconds of three runs, and the most bytes allocated in a fourth."""
+    times = []
+    for _ in range(3):
+        began = time.process_time()
+        parse(data)
+        times.append(time.process_time() - began)
+    tracemalloc.start()
+    parse(data)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return min(times), peak
+
+
+def main():
+    worst = 0
+    print(
+        f"{'input':24}{'ms at 3 MB':>12}{'at 30 MB':>10}{'ratio':>7}{'MB at 3 MB':>12}{'at 30 MB':>10}{'ratio':>7}"
+    )
+    for name, (parse, make) in CASES.items():
+        (small_time, small_peak), (large_time, large_peak) = (cost(parse, make(n * MB)) for n in (3, 30))
+        ratios = large_time / small_time, large_peak / small_peak
+        worst = max(worst, *ratios)
+        times = f"{small_time * 1000:12.1f}{large_time * 1000:10.1f}{ratios[0]:7.1f}"
+        print(f"{name:24}{times}{small_peak / MB:12.1f}{large_peak / MB:10.1f}{ratios[1]:7.1f}")
+    return worst > ALLOWED_RATIO
+
+
+if __name__ == "__main__":
+    sys.exit(main())
