@@ -4,10 +4,11 @@ import asyncio
 import dataclasses
 
 from sidecar.federation.names import Names
-from sidecar.peers.bridge import Bridge, check_batch_size, only_post
+from sidecar.peers.bridge import NO_MESSAGE, Bridge, check_batch_size, is_message, only_post
 from sidecar.protocol import jsonrpc, mcp
 from sidecar.protocol.headers import Headers
 from sidecar.protocol.jsonrpc import Message, Rpc
+from sidecar.protocol.refusal import Refusal
 from sidecar.proxy import intake
 from sidecar.proxy.exchange import Exchange
 from sidecar.proxy.line import Line
@@ -29,7 +30,7 @@ class Endpoint:
         message = exchange.rpc and exchange.rpc.only
         names = Names(exchange.snapshot, exchange.caller, self._line.catalog)
         if exchange.rpc and exchange.rpc.is_batch:
-            await self._serve_batch(exchange)
+            await self._serve_batch(exchange, exchange.rpc)
         elif message and message.method in _ROUTED and message.expects_answer:
             await self._call(exchange, message, names)
         else:
@@ -51,29 +52,41 @@ class Endpoint:
         intake.take(exchange, Rpc([dataclasses.replace(message, name=own_name)]))
         exchange.reference = "/"
         exchange.hides_status = mcp.loses_session_on_http_error(exchange.headers)
-        await self._line.call(exchange, target.bridge(exchange.caller))
+        await self._line.call(exchange, target.bridge(exchange.caller, exchange.hold))
 
-    async def _serve_batch(self, exchange: Exchange) -> None:
+    async def _serve_batch(self, exchange: Exchange, rpc: Rpc) -> None:
         """Each member is a request of its own, and is counted and logged as one."""
         members = jsonrpc.load(exchange.body)
         check_batch_size(len(members))
-        parts = [_Part(jsonrpc.dump(member)) for member in members]
+        answers = [b""] * len(members)
+
+        async def serve_member(index: int) -> None:
+            answers[index] = await self._answer_member(exchange, members[index])
+            try:
+                exchange.hold(sum(map(len, answers)))
+            except Refusal as refusal:
+                answers[index] = jsonrpc.dump(refusal.answer(rpc.messages[index].id, "mcp"))
+
         async with asyncio.TaskGroup() as group:
-            for part in parts:
-                group.create_task(self._serve_part(exchange, part))
+            for index in range(len(members)):
+                group.create_task(serve_member(index))
         exchange.summary.kind = ""  # Which keeps the batch itself out of the metrics.
-        if answers := [part.answer for part in parts if part.answer]:
-            exchange.reply(200, Headers({"Content-Type": "application/json"}), b"[%b]" % b",".join(answers))
+        if joined := b",".join(filter(None, answers)):
+            exchange.reply(200, Headers({"Content-Type": "application/json"}), b"[%b]" % joined)
         else:
             exchange.reply(202, Headers())
 
-    async def _serve_part(self, batch: Exchange, part: "_Part") -> None:
+    async def _answer_member(self, batch: Exchange, member: object) -> bytes:
+        if not is_message(member):
+            return jsonrpc.dump(NO_MESSAGE)
+        part = _Part(jsonrpc.dump(member))
         headers = Headers(batch.headers)
         headers.update({"Accept": "application/json", "X-Request-Id": batch.summary.request_id})
         headers.popall("Content-Encoding", None)
         exchange = batch.beside(part, headers)
         exchange.summary.kind, exchange.summary.target = "mcp", ALL_TARGETS
         await self._line.run(exchange, self.serve)
+        return part.answer
 
 
 class _Part:
@@ -82,8 +95,9 @@ class _Part:
     def __init__(self, body: bytes) -> None:
         self.sent = 0
         self.has_ended = False
+        self.is_backed_up = False
         self.answer = b""
-        self._body = body if body.startswith(b"{") else b"{}"  # A batch within a batch is no message.
+        self._body = body
 
     async def read(self) -> bytes:
         body, self._body = self._body, b""

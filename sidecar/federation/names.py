@@ -16,6 +16,8 @@ from sidecar.proxy.target import Target
 log = logging.getLogger(__name__)
 
 UNAVAILABLE = "sidecar/unavailable"
+# Clients reject a whole list for one entry that lacks this, which would hide every other server.
+_REQUIRED = {"tools": {"inputSchema": {"type": "object"}}}
 
 
 class UnknownName(Refusal):
@@ -48,21 +50,18 @@ class Names:
     async def owner(self, field: str, name: str) -> Target:
         """The server that a list would give this name to. It may be one that the caller may not reach."""
         fitting = [server for server in self._servers if name.startswith(server.prefix)]
-        reachable = [server for server in fitting if server.is_open_to(self._caller)]
-        if len(reachable) > 1:
-            own_names = [name.removeprefix(server.prefix) for server in reachable]
-            await asyncio.gather(
-                *(
-                    self._catalog.entries(s, self._caller, field, own)
-                    for s, own in zip(reachable, own_names, strict=True)
-                )
-            )
-            for server, own_name in zip(reachable, own_names, strict=True):
-                if own_name in self._catalog.last_known(server, self._caller, field):
-                    return server
-        if not fitting:
+        if not name or not fitting:
             raise UnknownName(field, name)
-        return max(reachable or fitting, key=lambda server: len(server.prefix))
+        claimants = [server for server in fitting if server.is_open_to(self._caller)] or fitting[:1]
+        likeliest = max(claimants, key=lambda server: len(server.prefix))
+        if claimants[-1] is likeliest:  # It gets the call whether it lists the name or not.
+            claimants.pop()
+        for server in claimants:
+            own_name = name.removeprefix(server.prefix)
+            await self._catalog.entries(server, self._caller, field, own_name)
+            if own_name in self._catalog.last_known(server, self._caller, field):
+                return server
+        return likeliest
 
     async def _list(self, field: str) -> Json:
         servers = [server for server in self._servers if server.is_open_to(self._caller)]
@@ -84,9 +83,10 @@ class Names:
                 if owners.setdefault(name, server.name) != server.name:
                     _log_clash_once(name, owners[name], server.name)
                 elif not is_down and (policy is None or policy.allows_listed(entry)):
-                    shown.append(entry | {"name": name})
+                    shown.append(_REQUIRED.get(field, {}) | entry | {"name": name})
 
         result: Json = {field: [entry for name in sorted(listed) for entry in listed[name]]}
+        result["cacheScope"] = "private"  # It depends on who asks.
         if down := [
             s.name for s, entries in zip(servers, lists, strict=True) if isinstance(entries, Refusal)
         ]:

@@ -1,9 +1,9 @@
 """A peer dressed as a stateless Streamable HTTP server, so that the line can treat it as any target."""
 
 import asyncio
-from contextlib import suppress
+from typing import TypeGuard
 
-from sidecar.peers.interface import IDENTITY, Notify, Peer, Question, Rejected, ignore
+from sidecar.peers.interface import IDENTITY, Hold, Peer, Question, Rejected, TooLarge, uncounted
 from sidecar.protocol import eras, jsonrpc, mcp, sse
 from sidecar.protocol.headers import Headers
 from sidecar.protocol.jsonrpc import Json
@@ -16,12 +16,14 @@ MOST_IN_BATCH = 100
 _OFFERED = ("tools", "resources", "prompts", "completions")
 # These keep state on the conversation, which callers share.
 _NOT_OFFERED = ("resources/subscribe", "resources/unsubscribe", "subscriptions/", "tasks/", "logging/")
+NO_MESSAGE = jsonrpc.error(None, -32600, "This member of the batch is not a JSON-RPC message.")
 _JSON = {"Content-Type": "application/json"}
 
 
 class Bridge:
-    def __init__(self, peer: Peer) -> None:
+    def __init__(self, peer: Peer, hold: Hold = uncounted) -> None:
         self._peer = peer
+        self._hold = hold
 
     async def send(self, request: Request) -> Reply:
         if request.reference.partition("?")[0] != "/":
@@ -32,20 +34,23 @@ class Bridge:
         if isinstance(document, list):
             check_batch_size(len(document))
             return await self._answer_batch(document, request)
-        if not isinstance(document, dict) or not document.keys() & {"method", "result", "error"}:
+        if not is_message(document):
             raise Refusal(400, "malformed", "The body is not a JSON-RPC message.", code=jsonrpc.PARSE_ERROR)
         if not _is_request(document):
             return _Whole(202, Headers(), b"")
 
+        question = _question(document, request)._replace(hold=self._hold)
         if not sse.is_stream(",".join(request.headers.getall("Accept", ()))):
-            return await self._answer_whole(document, request, ignore)
+            return await self._answer_whole(document, question)
         stream = _Stream()
-        answering = asyncio.create_task(self._answer_whole(document, request, stream.notify))
-        return await stream.whole_or_streamed(answering)
+        question = question._replace(notify=stream.notify, accepted=stream.begin_soon)
+        return await stream.whole_or_streamed(asyncio.create_task(self._answer_whole(document, question)))
 
-    async def _answer_whole(self, message: Json, request: Request, notify: Notify) -> "_Whole":
+    async def _answer_whole(self, message: Json, question: Question) -> "_Whole":
         try:
-            response = await self._answer(message, request, notify)
+            response = await self._answer(message, question)
+        except TooLarge as error:
+            response = error.refusal.answer(message["id"], "mcp")
         except Rejected as rejection:
             headers = Headers(_JSON)
             for name in ("WWW-Authenticate", "Retry-After"):
@@ -54,15 +59,19 @@ class Bridge:
         return _Whole(eras.http_status(message, response), Headers(_JSON), jsonrpc.dump(response))
 
     async def _answer_batch(self, members: list[object], request: Request) -> Reply:
-        messages = [member for member in members if isinstance(member, dict) and _is_request(member)]
-        bodies = [(await self._answer_whole(message, request, ignore)).body for message in messages]
+        bodies: list[bytes] = []
+        for member in members:
+            if not is_message(member):
+                bodies.append(jsonrpc.dump(NO_MESSAGE))
+            elif _is_request(member):
+                bodies.append((await self._answer_whole(member, _question(member, request))).body)
         return (
             _Whole(200, Headers(_JSON), b"[%b]" % b",".join(bodies))
             if bodies
             else _Whole(202, Headers(), b"")
         )
 
-    async def _answer(self, message: Json, request: Request, notify: Notify) -> Json:
+    async def _answer(self, message: Json, question: Question) -> Json:
         method, version = message["method"], eras.stateless_version(message)
         if version not in (None, mcp.STATELESS_VERSION):
             versions = {"supported": [mcp.STATELESS_VERSION, *mcp.HANDSHAKE_VERSIONS], "requested": version}
@@ -71,17 +80,15 @@ class Bridge:
             )
         if not isinstance(method, str) or method.startswith(_NOT_OFFERED):
             return jsonrpc.error(message["id"], jsonrpc.METHOD_NOT_FOUND, "Method not found")
-        params = eras.without_envelope(message.get("params"))
-        question = Question(method, params, request.headers, request.silence, notify)
         if method not in (*mcp.HANDSHAKES, "ping"):
             return eras.response_for(message, await self._peer.ask(question))
 
         description = await self._peer.describe(question)
         if method == "ping":
             return eras.response_for(message, jsonrpc.result(None, {}))
-        offered = description.get("capabilities") or {}
-        capabilities: Json = {name: {} for name in _OFFERED if name in offered}
-        result = mcp.handshake_result(message, description.get("serverInfo") or IDENTITY, capabilities)
+        offered = description.get("capabilities")
+        capabilities: Json = {name: {} for name in _OFFERED if isinstance(offered, dict) and name in offered}
+        result = mcp.handshake_result(message, eras.server_info(description) or IDENTITY, capabilities)
         if description.get("instructions"):
             result["instructions"] = description["instructions"]
         return jsonrpc.result(message["id"], result)
@@ -95,6 +102,15 @@ def only_post() -> Refusal:
 def check_batch_size(size: int) -> None:
     if not 0 < size <= MOST_IN_BATCH:
         raise Refusal(400, "malformed", f"A batch here holds from 1 to {MOST_IN_BATCH} messages.")
+
+
+def is_message(document: object) -> TypeGuard[Json]:
+    return isinstance(document, dict) and not document.keys().isdisjoint(("method", "result", "error"))
+
+
+def _question(message: Json, request: Request) -> Question:
+    params = eras.without_envelope(message.get("params"))
+    return Question(message["method"], params, request.headers, request.silence)
 
 
 def _is_request(message: Json) -> bool:
@@ -138,6 +154,12 @@ class _Stream:
         self.headers = Headers({"Content-Type": sse.MEDIA_TYPE, "Cache-Control": "no-cache"})
         self._events: asyncio.Queue[bytes] = asyncio.Queue(maxsize=1)
         self._news = asyncio.Event()
+        self._timer: asyncio.TimerHandle | None = None
+
+    def begin_soon(self) -> None:
+        """Never before the server has the request: health and the breaker take these headers for its own."""
+        if self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(STREAM_AFTER_SECONDS, self._news.set)
 
     async def notify(self, message: Json) -> None:
         await self._events.put(sse.encode(jsonrpc.dump(message)))
@@ -147,9 +169,7 @@ class _Stream:
         self._answering = answering
         answering.add_done_callback(self._note_end)
         try:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(STREAM_AFTER_SECONDS):
-                    await self._news.wait()
+            await self._news.wait()
         except BaseException:
             self.close()
             raise
@@ -177,6 +197,8 @@ class _Stream:
         self._answering.cancel()
 
     def _note_end(self, answering: asyncio.Task[_Whole]) -> None:
+        if self._timer:
+            self._timer.cancel()
         if not answering.cancelled():
             answering.exception()  # Marks it as seen, for when the client has left.
         self._news.set()

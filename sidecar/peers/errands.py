@@ -7,6 +7,8 @@ from typing import Any
 from sidecar.peers.interface import Rejected
 from sidecar.upstream.interface import UpstreamError
 
+_LONGEST_SECONDS = 10.0  # Or those for a server that hangs would pile up.
+
 
 class Errands:
     def __init__(self) -> None:
@@ -16,6 +18,8 @@ class Errands:
         task = asyncio.create_task(errand)
         self._tasks.add(task)
         task.add_done_callback(self._forget)
+        limit = task.get_loop().call_later(_LONGEST_SECONDS, task.cancel)
+        task.add_done_callback(lambda _: limit.cancel())
 
     async def finish(self, seconds: float) -> None:
         deadline = asyncio.get_running_loop().time() + seconds

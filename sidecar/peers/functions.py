@@ -4,13 +4,15 @@ import asyncio
 import contextvars
 import inspect
 import logging
+import sys
 import threading
 from base64 import b64encode
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any
+from types import SimpleNamespace
+from typing import Annotated, Any, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic_core import to_jsonable_python
@@ -50,9 +52,11 @@ class Functions:
             return jsonrpc.result(None, {"tools": [tool.listing for tool in self._tools.values()]})
         if question.method != "tools/call":
             return jsonrpc.error(None, jsonrpc.METHOD_NOT_FOUND, "Method not found")
-        tool = self._tools.get(str(question.params.get("name")))
+        name = str(question.params.get("name"))
+        tool = self._tools.get(name)
         if tool is None:
-            return jsonrpc.error(None, jsonrpc.INVALID_PARAMS, "Unknown tool")
+            return jsonrpc.error(None, jsonrpc.INVALID_PARAMS, f"Unknown tool {name[:80]!r}.")
+        question.accepted()
         try:
             async with asyncio.timeout(question.silence):
                 return jsonrpc.result(None, await tool.call(question.params.get("arguments") or {}))
@@ -69,9 +73,9 @@ class _Tool:
         self._function = function
         bound = function.keywords if isinstance(function, partial) else {}
         try:
-            declared = inspect.signature(function, eval_str=True).parameters.values()
+            declared = inspect.signature(function).parameters.values()
             self._parameters = [parameter for parameter in declared if parameter.name not in bound]
-            self._arguments = _arguments_model(self.name, self._parameters)
+            self._arguments = _arguments_model(self.name, self._parameters, _hints(named, self._parameters))
             schema = self._arguments.model_json_schema()
         except (NameError, PydanticUserError, TypeError) as error:
             raise TypeError(f"The parameters of {self.name} give no JSON Schema: {error}") from error
@@ -79,30 +83,44 @@ class _Tool:
 
     async def call(self, arguments: object) -> Json:
         try:
+            return _result(await _run(self._bind(arguments)))
+        except ToolError as error:
+            return _failure(str(error))
+        except (Exception, SystemExit, asyncio.CancelledError):
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise asyncio.CancelledError from None  # Not the tool's own doing.
+            log.exception("The tool %s failed", self.name)
+            return _failure(f"The tool {self.name} failed.")
+
+    def _bind(self, arguments: object) -> Callable[[], object]:
+        try:
             checked = self._arguments.model_validate(arguments)
         except ValidationError as error:
             faults = (
                 f"{'.'.join(map(str, each['loc'])) or 'arguments'}: {each['msg']}" for each in error.errors()
             )
-            return _failure(f"Wrong arguments for {self.name}. {'; '.join(faults)}")
+            raise ToolError(f"Wrong arguments for {self.name}. {'; '.join(faults)}") from None
         given = list(zip(self._parameters, dict(checked).values(), strict=True))
         by_position = [value for parameter, value in given if parameter.kind is parameter.POSITIONAL_ONLY]
         by_name = {parameter.name: value for parameter, value in given[len(by_position) :]}
-        try:
-            return _result(await _run(partial(self._function, *by_position, **by_name)))
-        except ToolError as error:
-            return _failure(str(error))
-        except (Exception, SystemExit):
-            log.exception("The tool %s failed", self.name)
-            return _failure(f"The tool {self.name} failed.")
+        return partial(self._function, *by_position, **by_name)
 
 
-def _arguments_model(name: str, parameters: list[inspect.Parameter]) -> type[BaseModel]:
+def _hints(function: Callable[..., object], parameters: list[inspect.Parameter]) -> dict[str, Any]:
+    """Of these parameters alone: other annotations may name what is imported only for type checkers."""
+    written = {each.name: each.annotation for each in parameters if each.annotation is not each.empty}
+    names = getattr(inspect.unwrap(function), "__globals__", None) or vars(sys.modules[function.__module__])
+    return get_type_hints(SimpleNamespace(__annotations__=written), names, include_extras=True)
+
+
+def _arguments_model(
+    name: str, parameters: list[inspect.Parameter], hints: dict[str, Any]
+) -> type[BaseModel]:
     fields: dict[str, Any] = {}
     for index, parameter in enumerate(parameters):
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             raise TypeError(f"{parameter} has no fixed name")
-        annotation = Any if parameter.annotation is parameter.empty else parameter.annotation
+        annotation = hints.get(parameter.name, Any)
         default = ... if parameter.default is parameter.empty else parameter.default
         # By alias, because a parameter may have a name that a model's field may not.
         fields[f"field_{index}"] = (Annotated[annotation, Field(alias=parameter.name)], default)

@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 from sidecar.protocol.headers import Headers
 from sidecar.protocol.jsonrpc import METHOD_NOT_FOUND, Json, error_code
+from sidecar.protocol.refusal import BadGateway, Refusal
 from sidecar.upstream.interface import UpstreamError
 from sidecar.version import VERSION
 
@@ -12,20 +13,30 @@ IDENTITY = {"name": "sidecar", "version": VERSION}
 _MOST_PAGES = 1000
 
 Notify = Callable[[Json], Awaitable[None]]
+Hold = Callable[[int], None]  # Declares how many bytes are kept in memory. May raise a Refusal.
 
 
 async def ignore(notification: Json) -> None:
     pass
 
 
+def uncounted(size: int) -> None:
+    """For what is read on behalf of no one request."""
+
+
 class Question(NamedTuple):
-    """`headers` hold the credential. `notify` is given what the server says before it answers."""
+    """`headers` hold the credential. `notify` is given what the server says before it answers.
+
+    `accepted` is called once the server has taken the request, and `hold` with the size of a reply so far.
+    """
 
     method: str
     params: Json
     headers: Headers
     silence: float
     notify: Notify = ignore
+    accepted: Callable[[], None] = lambda: None
+    hold: Hold = uncounted
 
 
 class Rejected(Exception):
@@ -40,6 +51,16 @@ class Rejected(Exception):
 
 class Forgotten(UpstreamError):
     """The server no longer knows the conversation, so the request did not run."""
+
+
+class TooLarge(UpstreamError):
+    def __init__(self, most_bytes: int) -> None:
+        super().__init__(f"sent a message above the gateway's maxBodyBytes of {most_bytes}")
+
+    @property
+    def refusal(self) -> Refusal:
+        """What the caller is told. The server is there, so this counts nothing against it."""
+        return BadGateway("reply_too_large", f"The MCP server {self}.")
 
 
 class Peer(Protocol):

@@ -4,70 +4,99 @@ import asyncio
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
+from typing import NamedTuple
 
 from sidecar.config import ServerConfig
+from sidecar.peers.children import Child
 from sidecar.peers.errands import Errands
 from sidecar.peers.interface import Conversation, Question
 from sidecar.peers.reopening import ReopeningPeer
+from sidecar.peers.sse_channel import open_sse
 from sidecar.peers.stdio import Launcher
-from sidecar.peers.streamable import open_conversation
+from sidecar.peers.streamable import open_any
 from sidecar.peers.wire import Wire
 
 MOST_SESSIONS = 1000
 IDLE_SECONDS = 600.0
-_SWEEP_SECONDS = 1.0
+SWEEP_SECONDS = 1.0
 _CLOSING_SECONDS = 2.0
+
+
+class _Kept(NamedTuple):
+    peer: ReopeningPeer
+    recipe: object  # The settings that it was made with.
 
 
 class Peers:
     def __init__(self) -> None:
         self._errands = Errands()
         self._servers: Mapping[str, ServerConfig] = {}
-        self._commands: dict[str, ReopeningPeer] = {}
-        self._sessions: dict[tuple[str, str], ReopeningPeer] = {}  # The least recently used comes first.
-        self._retired: list[ReopeningPeer] = []
+        self._commands: dict[str, _Kept] = {}
+        self._sessions: dict[tuple[str, str], _Kept] = {}  # The least recently used comes first.
+        self._opened: set[ReopeningPeer] = set()  # Those in neither table are retired, and closed once idle.
+        self._children: set[Child] = set()
 
     def command(self, name: str, config: ServerConfig, most_bytes: int) -> ReopeningPeer:
-        if name not in self._commands:
-            self._commands[name] = ReopeningPeer(Launcher(name, config, most_bytes, self._errands).open)
-        return self._commands[name]
+        if name not in self._commands or self._commands[name].recipe != most_bytes:
+            launcher = Launcher(name, config, most_bytes, self._errands, self._children)
+            self._commands[name] = _Kept(ReopeningPeer(launcher.open, self._opened), most_bytes)
+        return self._commands[name].peer
 
-    def session(self, name: str, user: str, make_wire: Callable[[Question], Wire]) -> ReopeningPeer:
-        """Never shared between users, because a server may keep state in it."""
-        peer = self._sessions.pop((name, user), None) or ReopeningPeer(partial(self._open, make_wire))
-        self._sessions[name, user] = peer
+    def session(
+        self, name: str, user: str, make_wire: Callable[[Question], Wire], recipe: object = None
+    ) -> ReopeningPeer:
+        """Never shared between users, because a server may keep state in it. Another `recipe` replaces it."""
+        kept = self._sessions.pop((name, user), None)
+        if kept is None or kept.recipe != recipe:
+            kept = _Kept(ReopeningPeer(partial(self._open, name, make_wire), self._opened), recipe)
+        self._sessions[name, user] = kept
         if len(self._sessions) > MOST_SESSIONS:
-            self._retired.append(self._sessions.pop(next(iter(self._sessions))))
-        return peer
+            del self._sessions[next(iter(self._sessions))]
+        return kept.peer
 
     def keep_only(self, servers: Mapping[str, ServerConfig]) -> None:
         """After a reload, retire the conversations with servers that are gone or reached another way."""
         changed = {name for name, old in self._servers.items() if _reach(old) != _reach(servers.get(name))}
         self._servers = servers
-        self._retired += [self._commands.pop(name) for name in changed & self._commands.keys()]
-        self._retired += [self._sessions.pop(key) for key in list(self._sessions) if key[0] in changed]
+        self._commands = {name: kept for name, kept in self._commands.items() if name not in changed}
+        self._sessions = {key: kept for key, kept in self._sessions.items() if key[0] not in changed}
+        self._close_retired()
 
     async def keep_tidy(self) -> None:
         while True:
-            await asyncio.sleep(_SWEEP_SECONDS)
+            await asyncio.sleep(SWEEP_SECONDS)
             unused_since = time.monotonic() - IDLE_SECONDS
-            stale = [
-                key for key, peer in self._sessions.items() if peer.is_idle and peer.last_used < unused_since
-            ]
-            self._retired += map(self._sessions.pop, stale)
-            for peer in [peer for peer in self._retired if peer.is_idle]:
-                self._retired.remove(peer)
-                self._errands.start(peer.close())
+            for key, (peer, _) in list(self._sessions.items()):
+                if peer.is_idle and peer.last_used < unused_since:
+                    del self._sessions[key]
+            self._close_retired()
 
     async def close(self) -> None:
         await self._errands.finish(_CLOSING_SECONDS / 4)  # Cancels go out before their sessions end.
-        for peer in (*self._commands.values(), *self._sessions.values(), *self._retired):
-            self._errands.start(peer.close())
+        while self._opened:
+            self._errands.start(self._opened.pop().close())
         await self._errands.finish(_CLOSING_SECONDS)
+        await asyncio.gather(*(child.close() for child in self._children))
 
-    async def _open(self, make_wire: Callable[[Question], Wire], occasion: Question) -> Conversation:
-        return await open_conversation(make_wire(occasion), occasion, self._errands)
+    def kill_commands(self) -> None:
+        """For when there is no time left to close."""
+        for child in list(self._children):
+            child.kill()
+
+    def _close_retired(self) -> None:
+        for peer in self._opened - {peer for peer, _ in (*self._commands.values(), *self._sessions.values())}:
+            if peer.is_idle:
+                self._opened.remove(peer)
+                self._errands.start(peer.close())
+
+    async def _open(
+        self, name: str, make_wire: Callable[[Question], Wire], occasion: Question
+    ) -> Conversation:
+        is_sse = name in self._servers and self._servers[name].type == "sse"
+        return await (open_sse if is_sse else open_any)(make_wire(occasion), occasion, self._errands)
 
 
 def _reach(config: ServerConfig | None) -> object:
-    return config and (config.url, config.ca_file, config.command, config.args, config.env, config.cwd)
+    if config and config.command:
+        return config.command, config.args, config.env, config.cwd
+    return config and (config.url, config.type, config.ca_file, config.headers, config.authorization_token)

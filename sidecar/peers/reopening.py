@@ -3,7 +3,8 @@
 import asyncio
 import itertools
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 
 from sidecar.peers.interface import Conversation, Forgotten, Question
 from sidecar.protocol import eras
@@ -11,9 +12,14 @@ from sidecar.protocol.jsonrpc import Json
 
 
 class ReopeningPeer:
-    def __init__(self, open_conversation: Callable[[Question], Awaitable[Conversation]]) -> None:
+    """Puts itself in `opened` whenever it opens, so that one which was retired is still closed."""
+
+    def __init__(
+        self, open_conversation: Callable[[Question], Awaitable[Conversation]], opened: set["ReopeningPeer"]
+    ) -> None:
         self.last_used = time.monotonic()
         self._open = open_conversation
+        self._opened = opened
         self._opening: asyncio.Future[Conversation] | None = None
         self._numbers = itertools.count(1)
         self._askers = 0
@@ -23,20 +29,18 @@ class ReopeningPeer:
         return not self._askers
 
     async def describe(self, question: Question) -> Json:
-        return (await self._conversation(question)).description
+        with self._in_use():
+            return (await self._conversation(question)).description
 
     async def ask(self, question: Question) -> Json:
         number = next(self._numbers)
         question = _with_own_progress_token(question, number)
-        self._askers += 1
-        try:
+        with self._in_use():
+            conversation = await self._conversation(question)
             try:
-                return await (await self._conversation(question)).ask(number, question)
+                return await conversation.ask(number, question)
             except Forgotten:
                 return await (await self._conversation(question)).ask(number, question)
-        finally:
-            self._askers -= 1
-            self.last_used = time.monotonic()
 
     async def close(self) -> None:
         opening, self._opening = self._opening, None
@@ -46,6 +50,15 @@ class ReopeningPeer:
             if conversation := _outcome(opening):
                 await conversation.close()
 
+    @contextmanager
+    def _in_use(self) -> Iterator[None]:
+        self._askers += 1
+        try:
+            yield
+        finally:
+            self._askers -= 1
+            self.last_used = time.monotonic()
+
     async def _conversation(self, occasion: Question) -> Conversation:
         """Callers share one attempt, which goes on when they leave: a slow server still comes up."""
         if self._opening and self._opening.done():
@@ -54,6 +67,7 @@ class ReopeningPeer:
                 return conversation
             self._opening = None
         if self._opening is None:
+            self._opened.add(self)
             self._opening = asyncio.ensure_future(self._open(occasion))
             self._opening.add_done_callback(_outcome)
         opening = self._opening

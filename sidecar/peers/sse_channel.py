@@ -4,18 +4,22 @@ import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from sidecar.peers.duplex import End, Receive
-from sidecar.peers.interface import Question
-from sidecar.peers.wire import Wire
+from sidecar.peers.duplex import DuplexConversation, End, Receive
+from sidecar.peers.errands import Errands
+from sidecar.peers.interface import Forgotten, Question, Rejected
+from sidecar.peers.wire import Wire, hear_out
 from sidecar.protocol import jsonrpc, sse
-from sidecar.protocol.headers import Headers
 from sidecar.protocol.jsonrpc import Json
 from sidecar.upstream.interface import Reply, UpstreamError
 
 _ENDPOINT_SECONDS = 5
 
 
-class SseChannel:
+async def open_sse(wire: Wire, occasion: Question, errands: Errands) -> DuplexConversation:
+    return await DuplexConversation(_SseChannel(wire), errands).open(occasion)
+
+
+class _SseChannel:
     def __init__(self, wire: Wire) -> None:
         self._wire = wire
         self._endpoint = ""
@@ -33,9 +37,15 @@ class SseChannel:
             raise UpstreamError("announced no endpoint") from None
         self._listening = asyncio.create_task(self._listen(events, receive, end))
 
-    async def send(self, message: Json, headers: Headers | None = None) -> None:
-        self._wire.headers = headers or self._wire.headers
-        await self._wire.read_all(await self._wire.send("POST", {}, message, self._endpoint))
+    async def send(self, message: Json, occasion: Question | None = None) -> None:
+        if occasion:
+            self._wire.speak_for(occasion)
+        try:
+            await hear_out(await self._wire.send("POST", {}, message, self._endpoint))
+        except Rejected as rejection:
+            if rejection.status != 404:
+                raise
+            raise Forgotten("keeps forgetting its session") from None
 
     async def close(self) -> None:
         if self._reply:

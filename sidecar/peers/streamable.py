@@ -1,23 +1,25 @@
 """A server on Streamable HTTP, of either era, with a session or without."""
 
 import asyncio
+import re
 from contextlib import aclosing, suppress
 
 from sidecar.peers import manners
-from sidecar.peers.duplex import DuplexConversation
 from sidecar.peers.errands import Errands
 from sidecar.peers.interface import IDENTITY, Conversation, Forgotten, Question, Rejected, list_all
-from sidecar.peers.sse_channel import SseChannel
-from sidecar.peers.wire import Wire
+from sidecar.peers.sse_channel import open_sse
+from sidecar.peers.wire import Wire, hear_out
 from sidecar.protocol import eras, jsonrpc, mcp
 from sidecar.protocol.jsonrpc import Json
 from sidecar.upstream.interface import Reply, UpstreamError, WentSilent
 
 _WRONG_TRANSPORT = (400, 404, 405)
 _RESUME_SECONDS = 0.25
+# Node's servers say 400 in these words, where the spec says 404.
+_misses_session = re.compile(rb"session|not initialized", re.IGNORECASE).search
 
 
-async def open_conversation(wire: Wire, occasion: Question, errands: Errands) -> Conversation:
+async def open_any(wire: Wire, occasion: Question, errands: Errands) -> Conversation:
     """The handshake comes first, since nearly every server takes it and its results suit every client."""
     conversation = StreamableConversation(wire, errands)
     try:
@@ -26,7 +28,7 @@ async def open_conversation(wire: Wire, occasion: Question, errands: Errands) ->
     except BaseException:
         errands.start(conversation.close())
         raise
-    return await DuplexConversation(SseChannel(wire), errands).open(occasion)
+    return await open_sse(wire, occasion, errands)
 
 
 class StreamableConversation:
@@ -52,7 +54,7 @@ class StreamableConversation:
         return await self._greet(manners.discover(occasion))
 
     async def ask(self, number: int, question: Question) -> Json:
-        self._wire.headers = question.headers
+        self._wire.speak_for(question)
         try:
             response = await self._ask_once(number, question)
             if self._is_stateless and jsonrpc.error_code(response) == mcp.HEADER_MISMATCH:
@@ -94,6 +96,7 @@ class StreamableConversation:
             return self._answer_in(rejection, number)
         if question.method == "initialize" and mcp.SESSION_HEADER in reply.headers:
             self._fields[mcp.SESSION_HEADER] = reply.headers[mcp.SESSION_HEADER]
+        question.accepted()
         return await self._read_answer(reply, question)
 
     def _answer_in(self, rejection: Rejected, number: int) -> Json:
@@ -105,9 +108,11 @@ class StreamableConversation:
         was_understood = (
             code is not None and response.get("id") == number and code not in (-32000, -32001, -32600)
         )
-        # Node's reference server says 400 where the spec says 404.
-        names_session = rejection.status == 404 or b"session" in rejection.body.lower()
-        if mcp.SESSION_HEADER in self._fields and names_session and not was_understood:
+        lost_session = not was_understood and (
+            mcp.SESSION_HEADER in self._fields if rejection.status == 404 else _misses_session(rejection.body)
+        )
+        # A server may also have been replaced by one of the other era.
+        if number != manners.HANDSHAKE_ID and (lost_session or code == eras.UNSUPPORTED_VERSION):
             self.is_open = False
             raise Forgotten("keeps forgetting its session")
         if code is None:
@@ -116,23 +121,34 @@ class StreamableConversation:
 
     async def _read_answer(self, reply: Reply, question: Question) -> Json:
         while True:
-            last_event = ""
-            async with aclosing(self._wire.events(reply)) as events:
-                async for event in events:
-                    last_event = event.id.decode(errors="replace") or last_event
-                    message = jsonrpc.load(event.data)
-                    if not isinstance(message, dict):
-                        continue
-                    if "method" not in message:
-                        return message
-                    if "id" in message:
-                        await self._tell(manners.decline(message))
-                    else:
-                        await question.notify(message)
+            try:
+                answer, last_event = await self._follow(reply, question)
+            except BaseException:
+                reply.close()
+                raise
+            if reply.take_whole() is None:
+                self._errands.start(hear_out(reply))
+            if answer:
+                return answer
             if not last_event:
                 raise UpstreamError("ended its reply without answering")
             await asyncio.sleep(_RESUME_SECONDS)  # A server may close a long call's stream, to be polled.
             reply = await self._wire.send("GET", self._fields | {"Last-Event-ID": last_event})
+
+    async def _follow(self, reply: Reply, question: Question) -> tuple[Json | None, str]:
+        """The answer if it comes, and the id of the last event."""
+        last_event = ""
+        async with aclosing(self._wire.events(reply, question.hold)) as events:
+            async for event in events:
+                last_event = event.id.decode(errors="replace") or last_event
+                match message := jsonrpc.load(event.data):
+                    case {"method": _, "id": _}:
+                        await self._tell(manners.decline(message))
+                    case {"method": _}:
+                        await question.notify(message)
+                    case {"result": _} | {"error": _}:
+                        return message, last_event
+        return None, last_event
 
     async def _learn_input_schemas(self, number: int, occasion: Question) -> None:
         async def ask_page(params: Json) -> Json:
@@ -145,4 +161,4 @@ class StreamableConversation:
         }
 
     async def _tell(self, message: Json) -> None:
-        await self._wire.read_all(await self._wire.send("POST", self._fields, message))
+        await hear_out(await self._wire.send("POST", self._fields, message))

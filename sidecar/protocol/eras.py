@@ -26,6 +26,12 @@ def stateless_version(request: Json) -> object:
     return meta(request.get("params")).get(_VERSION_KEY)
 
 
+def server_info(description: Json) -> Json | None:
+    """From the result of a handshake of either era."""
+    found = description.get("serverInfo") or meta(description).get(f"{_ENVELOPE}serverInfo")
+    return found if isinstance(found, dict) else None
+
+
 def without_envelope(params: object) -> Json:
     """The client's revision and capabilities are said to the gateway, and are not the target's to hear."""
     bare = dict(params) if isinstance(params, dict) else {}
@@ -55,7 +61,29 @@ def response_for(request: Json, response: Json) -> Json:
     elif result.get("resultType") == "input_required":
         message = "The server asks for more input, in a way that this client's MCP revision cannot carry."
         return jsonrpc.error(request_id, jsonrpc.INTERNAL_ERROR, message)
+    else:
+        result = _with_only_object_outputs(result)
     return jsonrpc.result(request_id, result)
+
+
+def _with_only_object_outputs(result: Json) -> Json:
+    """In the handshake era a tool's output is an object. Clients reject a whole reply for any other."""
+    if not isinstance(result.get("structuredContent"), dict | None):
+        return _without(result, "structuredContent")
+    if isinstance(tools := result.get("tools"), list):
+        return result | {"tools": list(map(_with_only_object_schema, tools))}
+    return result
+
+
+def _with_only_object_schema(tool: object) -> object:
+    match tool:
+        case dict({"outputSchema": dict(schema)}) if schema.get("type") != "object":
+            return _without(tool, "outputSchema")
+    return tool
+
+
+def _without(members: Json, unwanted: str) -> Json:
+    return {key: value for key, value in members.items() if key != unwanted}
 
 
 def http_status(request: Json, response: Json) -> int:

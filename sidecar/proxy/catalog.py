@@ -1,13 +1,14 @@
 """What each server offers, fetched by the gateway itself and remembered briefly."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from sidecar.access.callers import Caller
-from sidecar.peers.interface import list_all
-from sidecar.protocol import jsonrpc
+from sidecar.peers.interface import IDENTITY, list_all
+from sidecar.protocol import eras, jsonrpc
 from sidecar.protocol.headers import Headers
 from sidecar.protocol.jsonrpc import Json
 from sidecar.protocol.refusal import BadGateway, Refusal
@@ -15,6 +16,8 @@ from sidecar.proxy import consent
 from sidecar.proxy.contact import Contact
 from sidecar.proxy.target import Target
 from sidecar.upstream.interface import Request, UpstreamError
+
+log = logging.getLogger(__name__)
 
 FRESH_SECONDS = 10.0
 WAIT_SECONDS = 4.8  # So that a list is answered within five seconds, whatever a server does.
@@ -28,6 +31,7 @@ Entries = dict[str, Json]
 class _List:
     entries: Entries | None = None
     fetched_at: float = 0.0
+    is_failing: bool = False
     fetching: asyncio.Task[Entries | Refusal] | None = None
 
 
@@ -75,6 +79,15 @@ class Catalog:
         return known
 
     async def _refresh(self, known: _List, target: Target, caller: Caller, field: str) -> Entries | Refusal:
+        fetched = await self._fetch(target, caller, field)
+        if isinstance(fetched, dict):
+            known.entries, known.fetched_at, known.is_failing = fetched, time.monotonic(), False
+        elif isinstance(fetched, BadGateway) and not known.is_failing:
+            known.is_failing = True
+            log.warning("No list of %s can be had. %s", field, fetched.message)
+        return fetched
+
+    async def _fetch(self, target: Target, caller: Caller, field: str) -> Entries | Refusal:
         contact = self._contact(target)
         try:
             async with asyncio.timeout(WAIT_SECONDS):
@@ -88,18 +101,19 @@ class Catalog:
             return refusal
         finally:
             contact.close()
-        known.entries, known.fetched_at = {entry["name"]: entry for entry in listed}, time.monotonic()
-        return known.entries
+        return {entry["name"]: entry for entry in listed}
 
 
 async def _ask(contact: Contact, target: Target, caller: Caller, field: str, params: Json) -> Json:
     headers = Headers()
     target.add_credentials(headers, caller)
-    body = jsonrpc.dump(jsonrpc.request(1, f"{field}/list", params))
+    # In the newest revision, from which nothing has to be left out.
+    body = jsonrpc.dump(jsonrpc.request(1, f"{field}/list", eras.with_envelope(params, IDENTITY)))
     reply = await contact.send(target.bridge(caller), Request("POST", "/", headers, body, target.silence))
     contact.conclude()
     if target.per_user_auth and (needed := consent.demanded(target, reply.status, reply.headers)):
         raise needed
-    if reply.status != 200:
+    response = dict(jsonrpc.load(await reply.read()))
+    if reply.status != 200 and jsonrpc.error_code(response) != jsonrpc.METHOD_NOT_FOUND:
         raise UpstreamError(f"answered HTTP {reply.status}")
-    return dict(jsonrpc.load(await reply.read()))
+    return response

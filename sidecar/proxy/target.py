@@ -9,7 +9,7 @@ from sidecar.access.callers import Caller
 from sidecar.access.policy import Policy
 from sidecar.config import AgentConfig, Config, ServerConfig, TargetConfig
 from sidecar.peers.bridge import Bridge
-from sidecar.peers.interface import Peer
+from sidecar.peers.interface import Hold, Peer, uncounted
 from sidecar.peers.registry import Peers
 from sidecar.peers.wire import Wire
 from sidecar.protocol import a2a
@@ -72,12 +72,13 @@ class Target:
     def policy_for(self, caller: Caller) -> Policy | None:
         return caller.policy(self.name) if self.kind == "mcp" else None
 
-    def bridge(self, caller: Caller) -> Upstream:
+    def bridge(self, caller: Caller, hold: Hold = uncounted) -> Upstream:
         """The server as the gateway's own client reaches it, with no session for the caller to keep."""
         if self.config.url is None:
             return self.upstream
         make_wire = partial(Wire, self.url, self.upstream, self._most_bytes)
-        return Bridge(self._peers.session(self.name, caller.id, make_wire))
+        recipe = (self.config.url, self._most_bytes)
+        return Bridge(self._peers.session(self.name, caller.id, make_wire, recipe), hold)
 
     def add_credentials(self, headers: Headers, caller: Caller | None) -> None:
         """The operator's headers, and whatever this target is to be told of the caller."""

@@ -11,6 +11,7 @@ from sidecar.server.replica import Replica
 
 _REACHED_AT = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
 _EVERYTHING = "(embedded)"
+_SHARE_TO_WAIT = 0.9  # Of close_timeout. The rest is for killing, and for timers that fire late.
 
 
 class Gateway:
@@ -34,6 +35,10 @@ class Gateway:
         port: int = 0,
         close_timeout: float = 5.0,
     ) -> None:
+        if not 0 <= port <= 65535:
+            raise ValueError(f"The port must be from 0 to 65535, not {port}.")
+        if not close_timeout > 0:
+            raise ValueError(f"close_timeout must be above zero, not {close_timeout}.")
         functions = list(tools or ())
         self._functions = Functions(functions) if functions else None
         self._config = _private_config(config or {}, Address(host.strip("[]"), port))
@@ -42,6 +47,7 @@ class Gateway:
         self._replica: Replica | None = None
         self._starting = asyncio.Lock()
         self._closing: asyncio.Task[None] | None = None
+        self._tidying: asyncio.Task[None] | None = None
 
     @property
     def url(self) -> str | None:
@@ -64,9 +70,9 @@ class Gateway:
         async with self._starting:
             replica, self._replica, self._url = self._replica, None, None
         if replica:
-            self._closing = asyncio.create_task(replica.close(self._close_timeout / 2))
+            self._closing = asyncio.create_task(self._wind_down(replica))
         if self._closing and not self._closing.done():
-            await asyncio.wait([self._closing], timeout=self._close_timeout)
+            await asyncio.shield(self._closing)
 
     async def __aenter__(self) -> Self:
         await self.start()
@@ -74,6 +80,14 @@ class Gateway:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+    async def _wind_down(self, replica: Replica) -> None:
+        # What is left when the time is up finishes by itself, if the event loop lives that long.
+        self._tidying = asyncio.create_task(replica.close(self._close_timeout / 2))
+        try:
+            await asyncio.wait([self._tidying], timeout=self._close_timeout * _SHARE_TO_WAIT)
+        finally:
+            replica.kill_commands()
 
 
 def _private_config(given: Mapping[str, Any], address: Address) -> Config:
@@ -86,6 +100,7 @@ def _private_config(given: Mapping[str, Any], address: Address) -> Config:
     changes = {
         "listen": address,
         "public_url": None,
+        "allowed_hosts": ("*",),  # The one route has a stricter check of its own.
         "groups": {_EVERYTHING: GroupConfig()} | config.groups,
         "users": config.users.model_copy(update={"anonymous_group": group}),
         "metrics": config.metrics.model_copy(update={"listen": None}),

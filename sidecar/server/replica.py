@@ -131,6 +131,9 @@ class Replica:
         await self._board.sync()
         await self._store.close()
 
+    def kill_commands(self) -> None:
+        self._links.peers.kill_commands()
+
     async def _end_requests(self, seconds: float, is_to_end: Callable[[Exchange], bool]) -> None:
         """Until the listener is quiet or the time is up."""
         stopping = Refusal(503, "shutting_down", "The gateway is shutting down. Try again.", retry_after=1)
