@@ -47,7 +47,7 @@ class Directory:
     def by_key(self, key: str | None) -> Caller | None:
         return self.anonymous if key is None else self._by_key.get(_digest(key))
 
-    async def by_token(self, key: str | None, path: str = "") -> Caller:
+    async def by_token(self, key: str | None, path: str) -> Caller:
         """For a credential that `by_key` does not know: a JWT's caller, or the refusal."""
         if key is None:
             message = "No API key was sent. Send one as 'Authorization: Bearer KEY' or 'x-api-key: KEY'."

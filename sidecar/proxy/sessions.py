@@ -8,18 +8,35 @@ from sidecar.access.seals import require, seal, unseal
 from sidecar.protocol import mcp, sse
 from sidecar.protocol.headers import Headers
 from sidecar.protocol.refusal import BadGateway, Refusal
-from sidecar.proxy.exchange import Exchange
+from sidecar.proxy.exchange import Client, Exchange
 from sidecar.state.mailbox import POLL_SECONDS, Mailbox
 from sidecar.state.store import Store
 
 ENDPOINT = "~sse/"
+_MOST_UNREAD_BYTES = 64 * 1024
+
+
+class _Stream:
+    """An HTTP+SSE client's stream. Nothing slows down refusals, so those that wait unread are bounded."""
+
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self._unread = 0
+
+    def send(self, message: bytes) -> bool:
+        unread = self._unread + len(message) if self.client.is_backed_up else 0
+        if unread > _MOST_UNREAD_BYTES:
+            return False
+        self._unread = unread
+        self.client.write(b"event: message\n" + sse.encode(message))
+        return True
 
 
 class Sessions:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._mailbox = Mailbox(store)
-        self._streams: dict[str, Exchange] = {}
+        self._streams: dict[str, _Stream] = {}
         self._stream_numbers = itertools.count()
         self._has_streams = asyncio.Event()
 
@@ -29,7 +46,7 @@ class Sessions:
             exchange.for_target[mcp.SESSION_HEADER] = self._unseal(exchange, sealed, "session")
         elif sealed is not None:  # Else a second header of the name would pass unchecked.
             exchange.for_target[mcp.SESSION_HEADER] = ""
-        elif exchange.method == "GET" and sse.is_stream(",".join(exchange.headers.getall("Accept", ()))):
+        elif exchange.method == "GET" and sse.is_accepted(exchange.headers):
             require(self._secrets(exchange))  # For its endpoint: a stream that has begun cannot say 503.
         if exchange.rest.startswith(ENDPOINT):
             opened = self._unseal(exchange, exchange.rest.removeprefix(ENDPOINT), "endpoint")
@@ -53,7 +70,7 @@ class Sessions:
             )
         if not exchange.sse_stream:
             exchange.sse_stream = f"{self._mailbox.address}:{next(self._stream_numbers)}"
-            self._streams[exchange.sse_stream] = exchange
+            self._streams[exchange.sse_stream] = _Stream(exchange.client)
             if not self._has_streams.is_set():
                 await self._collect()  # Opens the mailbox before the client can need it.
                 self._has_streams.set()
@@ -62,7 +79,8 @@ class Sessions:
         return sse.with_data(raw_event, path.encode())
 
     def forget(self, exchange: Exchange) -> None:
-        if self._streams.get(exchange.sse_stream) is exchange:
+        stream = self._streams.get(exchange.sse_stream)
+        if stream and stream.client is exchange.client:
             del self._streams[exchange.sse_stream]
 
     async def deliver(self, stream: str, message: bytes) -> bool:
@@ -85,10 +103,7 @@ class Sessions:
             self._write(stream, message.encode())
 
     def _write(self, stream: str, message: bytes) -> bool:
-        holder = self._streams.get(stream)
-        if holder:
-            holder.client.write(b"event: message\n" + sse.encode(message))
-        return holder is not None
+        return stream in self._streams and self._streams[stream].send(message)
 
     def _seal(self, exchange: Exchange, value: str, purpose: str) -> str:
         return seal(self._secrets(exchange), value, purpose, exchange.caller.id, exchange.target.key)
