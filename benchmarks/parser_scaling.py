@@ -66,9 +66,7 @@ def cost(parse, data):
 
 def main():
     worst = 0
-    print(
-        f"{'input':24}{'ms at 3 MB':>12}{'at 30 MB':>10}{'ratio':>7}{'MB at 3 MB':>12}{'at 30 MB':>10}{'ratio':>7}"
-    )
+    print("input                     ms at 3 MB  at 30 MB  ratio  MB at 3 MB  at 30 MB  ratio")
     for name, (parse, make) in CASES.items():
         (small_time, small_peak), (large_time, large_peak) = (cost(parse, make(n * MB)) for n in (3, 30))
         ratios = large_time / small_time, large_peak / small_peak

@@ -3,10 +3,13 @@
 import json
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import yaml
+from yaml.composer import Composer
 
+_LARGE_TEXT = 100_000
 _NULL = "tag:yaml.org,2002:null"
 _MERGE = "tag:yaml.org,2002:merge"
 _STANDARD_TAG = re.compile(r"tag:yaml\.org,2002:(map|seq|str|int|float|bool|null|timestamp|merge|value)")
@@ -58,7 +61,7 @@ def _parse_json(text: str) -> Any:
 
 def _parse_yaml(text: str, as_json: json.JSONDecodeError) -> Any:
     try:
-        roots = [root for root in yaml.compose_all(text, yaml.SafeLoader) if root.tag != _NULL]
+        roots = [root for root in _compose(text) if root.tag != _NULL]
     except yaml.MarkedYAMLError as error:
         if pasted := re.search("(?:^|:) *\N{NO-BREAK SPACE}", text, re.MULTILINE):
             line = text.count("\n", 0, pasted.end()) + 1
@@ -76,6 +79,19 @@ def _parse_yaml(text: str, as_json: json.JSONDecodeError) -> Any:
         raise ValueError(f"{_position(roots[1].start_mark)}: a second YAML document starts; keep only one")
     # Several Kubernetes manifests in one file are what kubectl calls a List.
     return {"kind": "List", "items": documents}
+
+
+def _compose(text: str) -> list[yaml.Node]:
+    if yaml.__with_libyaml__ and len(text) > _LARGE_TEXT:
+        # Its parser is several times faster. Its own composer overflows the C stack on deep nesting.
+        class Loader(Composer, yaml.CSafeLoader):
+            def __init__(self, stream: str) -> None:
+                yaml.CSafeLoader.__init__(self, stream)
+                Composer.__init__(self)
+
+        with suppress(yaml.YAMLError):  # The errors are worded from the slower parser's.
+            return list(yaml.compose_all(text, Loader))
+    return list(yaml.compose_all(text, yaml.SafeLoader))
 
 
 def _plain(node: yaml.Node, built: dict[yaml.Node, Any]) -> Any:

@@ -43,6 +43,9 @@ METHODS = _UPKEEP | {
     "tools/list",
 }
 
+_MOST_OBSERVED_BYTES = 2**20
+_END_BYTES = 512
+_TOOL_ERROR = re.compile(rb'"isError"\s*:\s*true')  # Within a string, its quotes would be escaped.
 _BASE64_HEADER = re.compile(r"=\?base64\?(.*)\?=")
 
 
@@ -105,3 +108,24 @@ def outcome_of(response: Json) -> str:
         return "rpc_error"
     result = response.get("result")
     return "tool_error" if isinstance(result, dict) and result.get("isError") is True else "ok"
+
+
+class BodyObserver:
+    """Keeps enough of a passing body to tell its outcome: all of a small one, and the ends of a large one."""
+
+    def __init__(self) -> None:
+        self._kept = bytearray()
+        self._is_whole = True
+
+    def feed(self, chunk: bytes) -> None:
+        self._kept += chunk
+        if len(self._kept) > _MOST_OBSERVED_BYTES:
+            del self._kept[_END_BYTES:-_END_BYTES]
+            self._is_whole = False
+
+    def summary(self) -> bytes:
+        """The body, or a short response with the same outcome."""
+        if self._is_whole:
+            return bytes(self._kept)
+        is_error = _TOOL_ERROR.search(self._kept[:_END_BYTES] + self._kept[-_END_BYTES:]) is not None
+        return jsonrpc.dump(jsonrpc.result(None, {"isError": is_error}))

@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass
 
+from multidict import MultiMapping
+
 MEDIA_TYPE = "text/event-stream"
 KEEP_ALIVE = b": keep-alive\n\n"
 
@@ -78,3 +80,7 @@ def with_data(raw: bytes, data: bytes) -> bytes:
 def is_stream(content_type: str) -> bool:
     # Clients match the media type loosely. Whatever they would read as events must be read so here.
     return MEDIA_TYPE in content_type.lower()
+
+
+def is_accepted(request_headers: MultiMapping[str]) -> bool:
+    return any(map(is_stream, request_headers.getall("Accept", ())))

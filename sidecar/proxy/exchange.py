@@ -34,6 +34,10 @@ class Client(Protocol):
     sent: int
     has_ended: bool
 
+    @property
+    def is_backed_up(self) -> bool:
+        """Whether more has been written than the client has read, so that `drain` would wait."""
+
     async def read(self) -> bytes:
         """The next chunk of the request's body, or b"" at its end."""
 

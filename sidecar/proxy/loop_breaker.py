@@ -169,8 +169,7 @@ def _take_answered(exchange: Exchange, awaited: dict[RequestId, _Call], response
 
 def _may_open_sse_stream(exchange: Exchange) -> bool:
     """A download from beneath the server's URL is none, and is left to stream."""
-    accepts_events = sse.is_stream(",".join(exchange.headers.getall("Accept", ())))
-    return exchange.method == "GET" and (accepts_events or not exchange.rest)
+    return exchange.method == "GET" and (sse.is_accepted(exchange.headers) or not exchange.rest)
 
 
 def _note_key(exchange: Exchange, request_id: object) -> str:

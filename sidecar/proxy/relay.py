@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass
 
-from sidecar.protocol import coding, jsonrpc, sse
+from sidecar.protocol import coding, jsonrpc, mcp, sse
 from sidecar.protocol.headers import Headers
 from sidecar.protocol.jsonrpc import Json
 from sidecar.protocol.refusal import BadGateway, Refusal
@@ -11,8 +11,6 @@ from sidecar.proxy.exchange import Editor, Exchange
 from sidecar.proxy.sessions import Sessions
 from sidecar.upstream.interface import Reply
 
-# A plain body is passed on at once. A copy up to this size is kept, only to learn the outcome.
-OBSERVED_BYTES = 2 * 2**20
 _QUOTED_BYTES = 2000
 _NO_BODY = (204, 304)
 _DESCRIBE_THE_ORIGINAL = ("Content-Length", "ETag", "Last-Modified", "Content-Digest", "Accept-Ranges")
@@ -54,18 +52,16 @@ async def _relay_chunks(exchange: Exchange, reply: Reply, headers: Headers, chun
     """`chunk` is what has been read already."""
     client = exchange.client
     exchange.begin_reply(reply.status, headers)
-    observed: list[bytes] = []
+    observer = mcp.BodyObserver()
     chunk = chunk or await reply.read()
     while chunk:
         client.write(chunk)
-        if exchange.unanswered and client.sent <= OBSERVED_BYTES:
-            observed.append(chunk)
-        else:
-            observed.clear()
+        if exchange.unanswered:
+            observer.feed(chunk)
         await client.drain()
         chunk = await reply.read()
     client.end()
-    exchange.note_answers(b"".join(observed))
+    exchange.note_answers(observer.summary())
 
 
 async def _relay_edited(exchange: Exchange, reply: Reply, headers: Headers) -> None:

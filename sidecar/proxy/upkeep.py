@@ -28,8 +28,7 @@ def free_requests(exchange: Exchange) -> int:
         if exchange.summary.method == "batch":  # In which a listening stream could not be told from a call.
             messages = [message for message in messages if message.method != mcp.LISTEN]
         return sum(map(mcp.is_upkeep, messages))
-    accepts_events = sse.is_stream(",".join(exchange.headers.getall("Accept", ())))
-    return _ends_session(exchange) or (exchange.method == "GET" and accepts_events)
+    return _ends_session(exchange) or (exchange.method == "GET" and sse.is_accepted(exchange.headers))
 
 
 def asks_to_listen(exchange: Exchange) -> bool:

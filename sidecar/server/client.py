@@ -67,6 +67,10 @@ class HttpClient:
     def response(self) -> web.StreamResponse:
         return _KEEP_OPEN if self._keeps_alive and self.has_ended else _CLOSE
 
+    @property
+    def is_backed_up(self) -> bool:
+        return self._request.protocol.writing_paused
+
     async def read(self) -> bytes:
         content = self._request.content
         try:
@@ -111,7 +115,7 @@ class HttpClient:
 
     async def drain(self) -> None:
         try:
-            if self._request.protocol.writing_paused:
+            if self.is_backed_up:
                 await self._request.writer.drain()
         except ConnectionError:
             raise asyncio.CancelledError from None

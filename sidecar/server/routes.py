@@ -162,7 +162,7 @@ async def _identify(exchange: Exchange, path: str, *, allow_anonymous: bool = Tr
     directory, key = exchange.snapshot.directory, presented_key(exchange.headers)
     try:
         known = directory.by_key(key) if key is not None or allow_anonymous else None
-        exchange.caller = known or await directory.by_token(key)
+        exchange.caller = known or await directory.by_token(key, path)
     except Refusal as refusal:
         if refusal.status == 401:
             refusal.headers["WWW-Authenticate"] = discovery.challenge(exchange, path)

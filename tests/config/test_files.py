@@ -17,6 +17,7 @@ SAME_CONTENT = {
     "big-endian utf-16": ("\ufeff" + CLEAN).encode("utf-16-be"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "quoted numbers and booleans": re.sub(r": (\d+|true|false)$", r': "\1"', CLEAN, flags=re.M),
+    "large enough for the fast parser": CLEAN + "# a comment\n" * 10_000,
     "document markers": f"---\n{CLEAN}---\n",
     "keys in lower case": CLEAN.replace("apiKey", "apikey").replace("allowedCIDRs", "allowedCidrs"),
     "json": json.dumps(yaml.safe_load(CLEAN)),

@@ -54,6 +54,6 @@ def fuzz(name):
 
 
 if len(sys.argv) == 1:
-    sys.exit(any([fuzz(name) for name in TARGETS]))
+    sys.exit(max(abs(fuzz(name)) for name in TARGETS))
 atheris.Setup(sys.argv[1:], atheris.instrument_func(TARGETS[sys.argv[1]][0]))
 atheris.Fuzz()

@@ -26,7 +26,10 @@ MESSAGES = objects(
     WORDS | PARAMS,
 )
 BODIES = MESSAGES | st.lists(MESSAGES | WORDS, max_size=3).map(lambda members: f"[{','.join(members)}]")
-REPLY_KEYS = ["error", "code", "detail", "loc", "type", "missing", "data", "message", "content", "text", "structuredContent", "isError"]
+REPLY_KEYS = [
+    *("error", "code", "message", "data", "detail", "loc", "type", "missing"),
+    *("content", "text", "structuredContent", "isError"),
+]
 REPLY_VALUES = st.recursive(
     st.sampled_from(
         [None, True, -32602, "invalid_state", "INVALID_INPUT", "mcp_x", '{"error": []}', "missing"]

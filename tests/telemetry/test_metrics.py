@@ -186,3 +186,13 @@ async def test_two_gateways_in_one_process_count_apart(start_gateway):
     used, idle = await start_gateway(), await start_gateway()
     await used.call()
     assert [(await scrape(each)).value("requests_total") for each in (used, idle)] == [1, None]
+
+
+@pytest.mark.parametrize(("is_error", "outcome"), [(True, "tool_error"), (False, "ok")])
+async def test_the_outcome_of_a_reply_too_large_to_keep_is_read_from_its_ends(
+    gateway, target, is_error, outcome
+):
+    content = [{"type": "text", "text": '"isError": true' * 200_000}]
+    target.answers(rpc.result({"content": content, "isError": is_error}))
+    await gateway.call()
+    assert await requests_of(gateway) == {f"mcp search tools/call 200 {outcome}": 1}
