@@ -10,7 +10,7 @@ BIN := .venv/bin
 export PATH := $(CURDIR)/.tools/conda/bin:$(PATH)
 PATH_WITH_NODE = $(CURDIR)/.tools/node/bin:$(PATH)
 
-.PHONY: help setup demo test conformance lint format dashboards benchmark-memory benchmark-parsers fuzz constraints clean
+.PHONY: bench help setup demo test conformance lint format dashboards benchmark-memory benchmark-parsers fuzz constraints clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-18s %s\n", $$1, $$2}' Makefile
@@ -41,6 +41,9 @@ format: .venv/.installed ## Format the code and apply safe fixes
 dashboards: .venv/.installed ## Build the Grafana dashboards from grafana/source
 	$(BIN)/python -m grafana.build
 
+bench: .venv/.installed .tools/traefik .tools/fastmcp/.installed ## Compare a request's cost with other proxies; needs wrk
+	$(BIN)/python -m benchmarks.cost $(BENCH_ARGS)
+
 benchmark-memory: .venv/.installed ## Measure the gateway's growth while it relays 1 GB to a slow client
 	$(BIN)/python -m benchmarks.relay_memory
 
@@ -49,6 +52,12 @@ benchmark-parsers: .venv/.installed ## Show that the parsers' cost is linear fro
 
 fuzz: .venv/.installed .tools/atheris ## Fuzz the parsers, each for FUZZ_SECONDS (60)
 	PYTHONPATH=.tools/atheris $(BIN)/python -m tests.fuzz
+
+.tools/traefik:
+	micromamba create --yes --quiet --prefix $@ --channel conda-forge traefik=3.7.1
+
+.tools/fastmcp/.installed:
+	$(call install,.tools/fastmcp,fastmcp==4.2.10 uvloop httptools)
 
 .tools/atheris: | .venv/.installed
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --target $@ atheris==3.0.0

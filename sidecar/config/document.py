@@ -115,7 +115,7 @@ def _mapping(node: yaml.MappingNode, built: dict[yaml.Node, Any]) -> Written:
         if not isinstance(key, yaml.ScalarNode):
             raise ValueError(f"{where}: a key must be plain text; quote a value that starts with {{ or [")
         # In {apiKey:abc} or {apiKey: abc,def} YAML takes the secret for a key, which an error would print.
-        if node.flow_style and value.end_mark.index == key.end_mark.index:
+        if node.flow_style and value.start_mark.index == value.end_mark.index:
             raise ValueError(
                 f"{where}: a key has no value; put a space after ':', and quote a value with ','"
             )
