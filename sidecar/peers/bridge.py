@@ -3,7 +3,7 @@
 import asyncio
 from typing import TypeGuard
 
-from sidecar.peers.interface import IDENTITY, Hold, Peer, Question, Rejected, TooLarge, uncounted
+from sidecar.peers.interface import IDENTITY, Excused, Hold, Peer, Question, Rejected, uncounted
 from sidecar.protocol import eras, jsonrpc, mcp, sse
 from sidecar.protocol.headers import Headers
 from sidecar.protocol.jsonrpc import Json
@@ -40,7 +40,7 @@ class Bridge:
             return _Whole(202, Headers(), b"")
 
         question = _question(document, request)._replace(hold=self._hold)
-        if not sse.is_stream(",".join(request.headers.getall("Accept", ()))):
+        if not sse.is_accepted(request.headers):
             return await self._answer_whole(document, question)
         stream = _Stream()
         question = question._replace(notify=stream.notify, accepted=stream.begin_soon)
@@ -49,8 +49,8 @@ class Bridge:
     async def _answer_whole(self, message: Json, question: Question) -> "_Whole":
         try:
             response = await self._answer(message, question)
-        except TooLarge as error:
-            response = error.refusal.answer(message["id"], "mcp")
+        except Excused as error:
+            raise error.refusal from None
         except Rejected as rejection:
             headers = Headers(_JSON)
             for name in ("WWW-Authenticate", "Retry-After"):
@@ -121,8 +121,13 @@ def _as_response(message: Json, rejection: Rejected) -> Json:
     said = jsonrpc.load(rejection.body)
     if jsonrpc.error_code(said) is not None:
         return eras.response_for(message, said)
+    match said:
+        case {"error": {"code": str(code)}} if code.startswith("mcp_"):
+            text = jsonrpc.dump(said).decode()  # Hosts decode the message of a consent error.
+        case _:
+            text = f"The MCP server {rejection}."
     data = said if isinstance(said, dict) else None
-    return jsonrpc.error(message["id"], -31000 - rejection.status, f"The MCP server {rejection}.", data)
+    return jsonrpc.error(message["id"], -31000 - rejection.status, text, data)
 
 
 class _Whole:

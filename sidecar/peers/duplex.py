@@ -7,7 +7,7 @@ from typing import Protocol
 
 from sidecar.peers import manners
 from sidecar.peers.errands import Errands
-from sidecar.peers.interface import IDENTITY, Forgotten, Question
+from sidecar.peers.interface import IDENTITY, Excused, Forgotten, Question
 from sidecar.protocol import eras, jsonrpc
 from sidecar.protocol.jsonrpc import Json
 from sidecar.upstream.interface import UpstreamError, WentSilent
@@ -123,8 +123,9 @@ class DuplexConversation:
 
     def _fail_all(self, error: UpstreamError) -> None:
         self.is_open, self._ending = False, error
-        for inbox in self._inboxes.values():
-            inbox.put_nowait(error)
+        # One crash is one failure, however many calls it ends. Each may have run, so none is Forgotten.
+        for index, inbox in enumerate(self._inboxes.values()):
+            inbox.put_nowait((Excused if index else UpstreamError)(str(error)))
 
 
 async def _next(inbox: asyncio.Queue[Json | UpstreamError], silence: float) -> Json:
@@ -134,5 +135,5 @@ async def _next(inbox: asyncio.Queue[Json | UpstreamError], silence: float) -> J
     except TimeoutError:
         raise WentSilent(silence) from None
     if isinstance(item, UpstreamError):
-        raise UpstreamError(str(item))  # Never as Forgotten: this request may have run.
+        raise item
     return item

@@ -53,14 +53,21 @@ class Forgotten(UpstreamError):
     """The server no longer knows the conversation, so the request did not run."""
 
 
-class TooLarge(UpstreamError):
-    def __init__(self, most_bytes: int) -> None:
-        super().__init__(f"sent a message above the gateway's maxBodyBytes of {most_bytes}")
+class Excused(UpstreamError):
+    """Fails a call, but the Bridge keeps it from counting against the server's health and breaker."""
+
+    reason = "upstream_failed"
 
     @property
     def refusal(self) -> Refusal:
-        """What the caller is told. The server is there, so this counts nothing against it."""
-        return BadGateway("reply_too_large", f"The MCP server {self}.")
+        return BadGateway(self.reason, f"The MCP server {self}.")
+
+
+class TooLarge(Excused):
+    reason = "reply_too_large"
+
+    def __init__(self, most_bytes: int) -> None:
+        super().__init__(f"sent a message above the gateway's maxBodyBytes of {most_bytes}")
 
 
 class Peer(Protocol):

@@ -19,7 +19,7 @@ from sidecar.peers.wire import Wire
 MOST_SESSIONS = 1000
 IDLE_SECONDS = 600.0
 SWEEP_SECONDS = 1.0
-_CLOSING_SECONDS = 2.0
+CLOSING_SECONDS = 2.0
 
 
 class _Kept(NamedTuple):
@@ -72,10 +72,10 @@ class Peers:
             self._close_retired()
 
     async def close(self) -> None:
-        await self._errands.finish(_CLOSING_SECONDS / 4)  # Cancels go out before their sessions end.
+        await self._errands.finish(CLOSING_SECONDS / 4)  # Cancels go out before their sessions end.
         while self._opened:
             self._errands.start(self._opened.pop().close())
-        await self._errands.finish(_CLOSING_SECONDS)
+        await self._errands.finish(CLOSING_SECONDS)
         await asyncio.gather(*(child.close() for child in self._children))
 
     def kill_commands(self) -> None:

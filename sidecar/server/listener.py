@@ -41,7 +41,9 @@ class Listener(web.Server):
         except (socket.gaierror, UnicodeError):
             raise CannotListen(f"Cannot listen on {address}: the host name does not resolve") from None
         except OSError as error:
-            raise CannotListen(f"Cannot listen on {address}: {os.strerror(error.errno or 0)}") from None
+            failure = CannotListen(f"Cannot listen on {address}: {os.strerror(error.errno or 0)}")
+            failure.errno = error.errno  # Not as an argument, which would put it in the text.
+            raise failure from None
         self._socket = await loop.create_server(lambda: Connection(self, loop), sock=bound, backlog=_BACKLOG)
         return Address(address.host, bound.getsockname()[1])
 
