@@ -78,7 +78,10 @@ def build_endpoint(**options):
 def build_app(address):
     own_host_only = TransportSecuritySettings(allowed_hosts=[address])
     apps = {path: build_endpoint(transport_security=own_host_only, **way) for path, way in ENDPOINTS.items()}
+    return mounted(apps)
 
+
+def mounted(apps):
     # Starlette does not run the lifespan of a mounted application.
     @contextlib.asynccontextmanager
     async def lifespan(_):

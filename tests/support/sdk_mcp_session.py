@@ -25,6 +25,16 @@ class Session:
             raise RuntimeError(f"the tool failed: {text}")
         return text
 
+    async def outcome_of(self, name, arguments):
+        """All of a tool's result, or of the error that came in its place."""
+        try:
+            outcome = await self._client.call_tool(name, arguments)
+        except Exception as failure:
+            if not hasattr(failure, "error"):
+                raise
+            outcome = failure.error
+        return outcome.model_dump(mode="json", by_alias=True, exclude_none=True)
+
     async def read_resource(self, uri):
         return (await self._client.read_resource(uri)).contents[0].text
 

@@ -1,0 +1,134 @@
+"""The sessions that the gateway keeps with servers on its callers' behalf."""
+
+import asyncio
+
+import pytest
+from aiohttp import web
+
+from sidecar.config import from_mapping
+from sidecar.peers import registry
+from tests.support import rpc
+from tests.support.fake_mcp_server import FakeMcpServer
+from tests.support.gateway import BOB, configuration, wire
+from tests.support.one_endpoint import ONE, call, result_of
+from tests.support.waiting import wait_until
+
+
+@pytest.fixture(autouse=True)
+def sweeps_often(monkeypatch):
+    monkeypatch.setattr(registry, "SWEEP_SECONDS", 0.01)
+
+
+def sessions_of_calls(server):
+    return [arrival.headers.get("Mcp-Session-Id") for arrival in server.received("tools/call")]
+
+
+def reload(gateway, server, **keys):
+    gateway.replica.reload(from_mapping(configuration(server.url, **keys)).config)
+
+
+async def test_a_user_has_one_session_which_no_other_user_shares(gateway, target):
+    await asyncio.gather(*(result_of(gateway, "search_echo") for _ in range(10)))
+    await result_of(gateway, "search_echo", key=BOB)
+
+    *alices, bobs = sessions_of_calls(target)
+    assert (len(set(alices)), bobs in alices, len(target.sessions)) == (1, False, 2)
+
+
+@pytest.mark.parametrize(
+    ("status", "body"),
+    [
+        (404, None),
+        (404, rpc.error(-32600, "Session not found", "server-error")),
+        (400, rpc.error(-32000, "Bad Request: No valid session ID provided", None)),
+        (400, rpc.error(-32000, "Bad Request: Server not initialized", None)),
+        (400, rpc.error(-32022, "Unsupported protocol version", None)),
+    ],
+)
+async def test_calls_work_after_a_server_restarts_and_forgets_its_sessions(gateway, target, status, body):
+    target.unknown_session = lambda: web.json_response(body, status=status)
+    await result_of(gateway, "search_echo")
+    target.sessions.clear()
+
+    await asyncio.gather(*(result_of(gateway, "search_echo") for _ in range(5)))
+
+    assert len(target.sessions) == 1
+
+
+async def test_a_server_that_forgets_at_once_is_not_asked_for_ever(gateway, target):
+    async def forget(arrival):
+        return target.unknown_session()
+
+    target.on_call = forget
+
+    assert "keeps forgetting its session" in (await call(gateway, "search_echo")).error["message"]
+    assert len(target.received("tools/call")) == 2
+
+
+@pytest.mark.parametrize("status", [400, 404])
+async def test_a_tools_own_error_about_some_session_does_not_run_it_twice(gateway, target, status):
+    async def fail(arrival):
+        return web.json_response(rpc.error(-32602, "No such session", arrival.json["id"]), status=status)
+
+    target.on_call = fail
+
+    assert (await call(gateway, "search_echo")).json == rpc.error(-32602, "No such session")
+    assert len(target.received("tools/call")) == 1
+
+
+async def test_past_the_bound_the_least_recently_used_session_is_closed(gateway, target, monkeypatch):
+    monkeypatch.setattr(registry, "MOST_SESSIONS", 1)
+    await result_of(gateway, "search_echo")
+    await result_of(gateway, "search_echo", key=BOB)
+
+    await wait_until(lambda: target.sessions == {sessions_of_calls(target)[1]})
+
+
+async def test_an_idle_session_is_closed_but_not_one_with_a_call_in_flight(gateway, target, monkeypatch):
+    await result_of(gateway, "search_echo", key=BOB)
+    done = asyncio.Event()
+
+    async def work(arrival):
+        await done.wait()
+        return await target.echo(arrival)
+
+    target.on_call = work
+    working = asyncio.create_task(result_of(gateway, "search_echo"))
+    await wait_until(lambda: len(sessions_of_calls(target)) == 2)
+    monkeypatch.setattr(registry, "IDLE_SECONDS", 0)
+
+    await wait_until(lambda: target.sessions == {sessions_of_calls(target)[1]})
+    done.set()
+    await working
+    await wait_until(lambda: not target.sessions)
+
+
+async def test_sessions_are_closed_at_exit(gateway, target):
+    await result_of(gateway, "search_echo")
+    await result_of(gateway, "search_echo", key=BOB)
+
+    await gateway.close()
+
+    assert target.sessions == set()
+
+
+async def test_a_reload_keeps_a_session_and_applies_the_new_timeout_to_it(gateway, target):
+    await result_of(gateway, "search_echo")
+    reload(gateway, target, requestTimeout=0.05)
+    target.hangs()
+
+    assert "sent nothing for 0.05 s" in (await call(gateway, "search_echo")).error["message"]
+    assert len(target.received("initialize")) == 1
+    target.recovers()
+
+
+async def test_a_request_that_outlives_a_reload_does_not_pin_the_old_address(gateway, target, start_target):
+    moved = await start_target(FakeMcpServer)
+    request, slow = wire(path=ONE, body=rpc.call("search_echo")), await gateway.connect()
+    slow.send(request[:-1])
+    await result_of(gateway, "search_echo")
+    reload(gateway, moved)
+
+    assert (await slow.ask(request[-1:])).json["result"]["port"] == target.port
+    assert (await result_of(gateway, "search_echo"))["port"] == moved.port
+    await wait_until(lambda: not target.sessions)
