@@ -10,7 +10,7 @@ BIN := .venv/bin
 export PATH := $(CURDIR)/.tools/conda/bin:$(PATH)
 PATH_WITH_NODE = $(CURDIR)/.tools/node/bin:$(PATH)
 
-.PHONY: bench help setup demo test conformance lint format dashboards benchmark-memory benchmark-parsers fuzz constraints clean
+.PHONY: bench help setup npm-servers demo test conformance lint format dashboards benchmark-list benchmark-memory benchmark-parsers fuzz constraints clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-18s %s\n", $$1, $$2}' Makefile
@@ -61,6 +61,9 @@ fuzz: .venv/.installed .tools/atheris ## Fuzz the parsers, each for FUZZ_SECONDS
 
 .tools/atheris: | .venv/.installed
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --target $@ atheris==3.0.0
+
+benchmark-list: .venv/.installed ## Time the one endpoint's list over fifty servers of a hundred tools
+	$(BIN)/python -m benchmarks.federated_list
 
 # uv resolves for every supported Python and platform at once, which pip cannot.
 PIN := .tools/uv/bin/uv pip compile --quiet --universal --python-version 3.11 --system-certs \
