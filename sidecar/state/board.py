@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 
 SYNC_SECONDS = 0.25
 CALM_WRITE_SECONDS = 0.5  # Good news that changes nothing is written at most this often.
+CALM_WRITES_PER_SYNC = 16  # And with many busy targets, for each in its turn.
 RECENT_SUCCESS_SECONDS = 5.0
 TRIAL_SECONDS = 5.0
 _SHORTEST_SYNC_GAP = 0.05
@@ -48,7 +49,7 @@ class Board:
         self._store = store
         self._on_opened = on_opened
         self._entries: dict[str, _Entry] = {}
-        self._unsent: set[str] = set()
+        self._unsent: dict[str, None] = {}  # A set, in the order of waiting.
         self._cursor = 0
         self._recoveries = store.recoveries
         self._abandoned: list[Trial] = []
@@ -114,7 +115,7 @@ class Board:
             entry.unsent[-1] = seen
         else:
             entry.unsent.append(seen)
-        self._unsent.add(target)
+        self._unsent[target] = None
         if not (is_fine and entry.view.is_calm):
             entry.view = entry.view.after(seen, self.breaker)
             self._news.set()
@@ -144,7 +145,7 @@ class Board:
         """False if another replica had changed a record, which must then be written again."""
         if self._recoveries != self._store.recoveries:
             self._recoveries, self._cursor = self._store.recoveries, 0
-            self._unsent.update(target for target, entry in self._entries.items() if entry.base.checked_at)
+            self._unsent |= {target: None for target, entry in self._entries.items() if entry.base.checked_at}
 
         drafts = self._draft_records()
         writes = {target: (self._entries[target].stored, new.encode()) for target, new in drafts.items()}
@@ -156,7 +157,7 @@ class Board:
         except StoreDown:  # The record is this replica's own until sharing resumes.
             changed, rejected = {}, set()
 
-        self._unsent |= rejected
+        self._unsent |= dict.fromkeys(rejected)
         for target in drafts.keys() - rejected:
             entry = self._entries[target]
             entry.sending.clear()
@@ -169,15 +170,17 @@ class Board:
 
     def _draft_records(self) -> dict[str, Record]:
         calm_before = self._store.now() - CALM_WRITE_SECONDS
-        drafts = {}
+        drafts: dict[str, Record] = {}
         for target in list(self._unsent):
             entry = self._entries[target]
             is_routine = entry.base.is_calm and len(entry.unsent) == 1 and entry.view.is_calm
-            if not is_routine or entry.base.checked_at <= calm_before:
+            if not is_routine or (
+                len(drafts) < CALM_WRITES_PER_SYNC and entry.base.checked_at <= calm_before
+            ):
                 drafts[target] = self.record(target)
                 entry.sending += entry.unsent
                 entry.unsent.clear()
-                self._unsent.discard(target)
+                del self._unsent[target]
         return drafts
 
     def _receive(self, target: str, text: bytes) -> None:
@@ -186,7 +189,7 @@ class Board:
         if record.checked_at >= entry.base.checked_at:
             self._adopt(target, record)
         else:  # The store is behind what this replica learned during a fault.
-            self._unsent.add(target)
+            self._unsent[target] = None
 
     def _adopt(self, target: str, record: Record) -> None:
         entry = self._entries[target]

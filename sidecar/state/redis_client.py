@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import SecretStr
 from redis.asyncio import ConnectionPool, Redis, RedisCluster, Sentinel
-from redis.asyncio.connection import Connection, SSLConnection, parse_url
+from redis.asyncio.connection import AbstractConnection, Connection, SSLConnection, parse_url
 from redis.asyncio.retry import Retry
 from redis.asyncio.sentinel import SentinelConnectionPool
 from redis.backoff import NoBackoff
@@ -25,24 +25,44 @@ _HANG_UP_SECONDS = 1.0
 class Dialler:
     """Holds the client, and replaces it after a fault, so that no stale connection or route survives."""
 
-    def __init__(self, config: RedisConfig, connect: Callable[[RedisConfig], Client]) -> None:
+    def __init__(self, config: RedisConfig) -> None:
         self._config = config
-        self._connect = connect
         self._client: Client | None = None
         # The Sentinel and Cluster clients fail a call, rather than queue it, when their pool is busy.
         self._connections = asyncio.Semaphore(_pool_size(config))
+        self._at_hand: AbstractConnection | None = None
         self._has_answered = False
         self._ways_in = [config]
         self._dials = itertools.count()
 
+    def connect(self, config: RedisConfig) -> Client:
+        return _client_for(config)
+
     async def execute(self, *command: object) -> Any:
         async with self._connections:
             if self._client is None:
-                self._client = self._connect(self._ways_in[next(self._dials) % len(self._ways_in)])
-            execute: Callable[..., Any] = self._client.execute_command
-            answer = await execute(*command)
+                self._client = self.connect(self._ways_in[next(self._dials) % len(self._ways_in)])
+            if isinstance(self._client, RedisCluster):
+                execute: Callable[..., Any] = self._client.execute_command
+                answer = await execute(*command)
+            else:
+                answer = await self._execute_directly(self._client, command)
             self._has_answered = True
             return answer
+
+    async def _execute_directly(self, client: Redis, command: tuple[object, ...]) -> Any:
+        """The client's layers and its pool cost more than the call, so one connection is kept at hand."""
+        pool = client.connection_pool
+        connection, self._at_hand = self._at_hand, None
+        connection = connection or await pool.get_connection()  # type: ignore[no-untyped-call]
+        try:
+            await connection.send_command(*command)
+            return await connection.read_response()  # If cut short, it drops the connection.
+        finally:
+            if self._at_hand is None and self._client is client and connection.is_connected:
+                self._at_hand = connection
+            else:
+                await pool.release(connection)
 
     async def redial(self) -> None:
         """A Cluster's known route gets one more try, since finding it anew depends on other nodes too."""
@@ -66,7 +86,7 @@ class Dialler:
         return False
 
     async def hang_up(self) -> None:
-        client, self._client = self._client, None
+        client, self._client, self._at_hand = self._client, None, None
         if client is None:
             return
         pool = _sentinel_pool(client)
@@ -76,7 +96,7 @@ class Dialler:
                     await each.aclose()
 
 
-def connect(config: RedisConfig) -> Client:
+def _client_for(config: RedisConfig) -> Client:
     """A client that dials on first use."""
     options = _server_options(config)
     transport = options.pop("connection_class", SSLConnection if config.tls else Connection)

@@ -9,8 +9,8 @@ from contextlib import suppress
 from typing import Any
 
 from sidecar.config import RedisConfig
-from sidecar.state import redis_client
 from sidecar.state.limits import Charge, Scope, Verdict
+from sidecar.state.redis_client import Dialler
 from sidecar.state.redis_counters import Counters
 from sidecar.state.redis_link import Deadline, Link, Script
 from sidecar.state.store import Clock, RecordChanges, StoreDown
@@ -36,14 +36,14 @@ class RedisStore:
         config: RedisConfig,
         clock: Clock | None = None,
         *,
-        connect: Callable[[RedisConfig], redis_client.Client] = redis_client.connect,
+        dialler: Callable[[RedisConfig], Dialler] = Dialler,
         record_duration: Callable[[float], None] = lambda seconds: None,
     ) -> None:
         self.up = False
         self.recoveries = 0
         self.secrets: Sequence[bytes] = ()
         self._fail_open = config.fail_open
-        self._dialler = redis_client.Dialler(config, connect)
+        self._dialler = dialler(config)
         self._link = Link(config, clock, self._dialler, record_duration)
         self._counters = Counters(self._link)
         self._writing = asyncio.Lock()

@@ -11,7 +11,7 @@ from functools import cache
 from typing import TextIO
 
 MOST_WAITING_LINES = 20_000
-_GATHER_SECONDS = 0.02
+_GATHER_SECONDS = 0.05
 _LAST_FLUSH_SECONDS = 1.0
 
 

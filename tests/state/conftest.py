@@ -7,6 +7,7 @@ import pytest
 from sidecar.config import RedisConfig
 from sidecar.state import redis_store
 from sidecar.state.memory import MemoryStore
+from sidecar.state.redis_client import Dialler
 from sidecar.state.redis_store import RedisStore
 from tests.support.redis_server import RedisServer
 
@@ -42,12 +43,13 @@ def join(request, start_store, clock):
         return functools.partial(start_store, {"address": address, "failOpen": False}, clock)
     if request.param == "fakeredis":
         server = fakeredis.FakeServer()
-        return functools.partial(
-            start_store,
-            {"address": "unused:1", "failOpen": False},
-            clock,
-            connect=lambda config: fakeredis.FakeAsyncRedis(server=server),
-        )
+
+        class ToFakeRedis(Dialler):
+            def connect(self, config):
+                return fakeredis.FakeAsyncRedis(server=server)
+
+        settings = {"address": "unused:1", "failOpen": False}
+        return functools.partial(start_store, settings, clock, dialler=ToFakeRedis)
     embedded = MemoryStore(clock)
 
     async def the_only_store():

@@ -5,7 +5,7 @@ import contextlib
 
 import pytest
 
-from sidecar.state import redis_client
+from sidecar.state.redis_client import Dialler
 from sidecar.state.store import StoreDown
 from tests.state.charges import admitted, charge, passes, scope, used
 from tests.support.redis_server import RedisServer
@@ -14,28 +14,20 @@ from tests.support.waiting import wait_until
 ALICE = scope(day=100, concurrent=100)
 
 
-class Wire:
+class Wire(Dialler):
     """A store's way to Redis. A test can cut it, or have it lose the answer to one call."""
 
-    def __init__(self):
-        self.is_cut = False
-        self.loses_answer_to = None
+    is_cut = False
+    loses_answer_to = None
 
-    def __call__(self, config):
-        client = redis_client.connect(config)
-        execute = client.execute_command
-
-        async def carry(*command):
-            if self.is_cut:
-                raise ConnectionError("the wire is cut")
-            answer = await execute(*command)
-            if self.loses_answer_to and any(self.loses_answer_to in str(word) for word in command[3:]):
-                self.loses_answer_to = None
-                raise ConnectionError("the answer was lost")
-            return answer
-
-        client.execute_command = carry
-        return client
+    async def execute(self, *command):
+        if self.is_cut:
+            raise ConnectionError("the wire is cut")
+        answer = await super().execute(*command)
+        if self.loses_answer_to and any(self.loses_answer_to in str(word) for word in command[3:]):
+            self.loses_answer_to = None
+            raise ConnectionError("the answer was lost")
+        return answer
 
 
 @pytest.fixture
@@ -47,9 +39,14 @@ def server():
 @pytest.fixture
 def start(server, start_store, clock):
     async def start(clock=clock, **settings):
-        wire = Wire()
-        store = await start_store({"address": server.address, **settings}, clock, connect=wire)
-        store.wire = wire
+        wires = []
+
+        def dial(config):
+            wires.append(Wire(config))
+            return wires[0]
+
+        store = await start_store({"address": server.address, **settings}, clock, dialler=dial)
+        (store.wire,) = wires
         return store
 
     return start
