@@ -12,7 +12,7 @@ from sidecar.protocol.jsonrpc import Json
 from sidecar.upstream.interface import Reply, Request, Upstream, UpstreamError
 
 _CONTENT = {"Accept": f"application/json, {sse.MEDIA_TYPE}", "Content-Type": "application/json"}
-_LAST_WORDS_SECONDS = 0.25
+LAST_WORDS_SECONDS = 0.25
 
 
 class Wire:
@@ -70,6 +70,6 @@ class Wire:
 async def hear_out(reply: Reply) -> None:
     """Wait a moment for the end of a reply that has nothing more to tell, so that its connection is kept."""
     with closing(reply), suppress(TimeoutError, UpstreamError):
-        async with asyncio.timeout(_LAST_WORDS_SECONDS):
+        async with asyncio.timeout(LAST_WORDS_SECONDS):
             while await reply.read():
                 pass

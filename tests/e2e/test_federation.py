@@ -1,10 +1,14 @@
 """The official clients on `/mcp`, over official servers of every kind, by turns on two replicas."""
 
 import asyncio
+import json
 import uuid
+from concurrent.futures import ThreadPoolExecutor
+from urllib.request import Request, urlopen
 
 import pytest
 
+from tests.support import rpc
 from tests.support.balancer import Balancer
 from tests.support.processes import CHECKOUT, GatewayProcess, running
 from tests.support.sdk_processes import CURRENT, LEGACY, SdkServer
@@ -22,29 +26,37 @@ TOOLS = ["add", "wait_at_gate", "open_gate", "picture", "locate", "fail"]
 NEW_TOOLS = [*TOOLS, "refuse", "route"]
 
 
-@pytest.fixture(scope="module")
-def servers():
-    with running(SdkServer("mcp-variety", CURRENT), SdkServer("mcp-variety", LEGACY)) as (new, old):
-        program, *arguments = map(str, CURRENT.command("sdk_mcp_variety", "stdio"))
-        yield {
-            **{way: {"url": f"{new.url}/{way}/mcp"} for way in ("stateful", "stateless", "paged", "newest")},
-            **{f"v1-{way}": {"url": f"{old.url}/{way}/mcp"} for way in ("stateful", "stateless")},
-            "sse": {"url": f"{new.url}/old/sse"},
-            "v1-sse": {"url": f"{old.url}/old/sse", "type": "sse"},
-            "stdio": {"command": program, "args": arguments, "cwd": str(CHECKOUT)},
-        }
+def entries(new, old):
+    program, *arguments = map(str, CURRENT.command("sdk_mcp_variety", "stdio"))
+    return {
+        **{way: {"url": f"{new.url}/{way}/mcp"} for way in ("stateful", "stateless", "paged", "newest")},
+        **{f"v1-{way}": {"url": f"{old.url}/{way}/mcp"} for way in ("stateful", "stateless")},
+        "sse": {"url": f"{new.url}/old/sse"},
+        "v1-sse": {"url": f"{old.url}/old/sse", "type": "sse"},
+        "stdio": {"command": program, "args": arguments, "cwd": str(CHECKOUT)},
+    }
 
 
 @pytest.fixture(scope="module")
-def replicas(servers, shared_store):
+def replicas(shared_store):
+    servers = [SdkServer("mcp-variety", generation) for generation in (CURRENT, LEGACY)]
     users = {"inline": [{"name": "me", "group": "all", "apiKey": "my-key"}]}
-    config = {"mcpServers": servers, "groups": {"all": {}}, "users": users, "redis": shared_store}
-    with running(*(GatewayProcess(config, env={"PYTHONDEVMODE": "1"}) for _ in range(2))) as replicas:
+    config = {"mcpServers": entries(*servers), "groups": {"all": {}}, "users": users, "redis": shared_store}
+    replicas = [GatewayProcess(config, env={"PYTHONDEVMODE": "1"}) for _ in range(2)]
+    with running(*servers, *replicas), ThreadPoolExecutor() as side_by_side:
+        list(side_by_side.map(start_command, replicas))
         yield replicas
-        for replica in replicas:
-            assert replica.stop() == 0
-            own_lines = [line for line in replica.stderr.splitlines() if "MCP server stdio:" not in line]
-            assert not [line for line in own_lines if "Warning" in line or " ERROR " in line]
+        assert list(side_by_side.map(GatewayProcess.stop, replicas)) == [0, 0]
+        lines = [
+            line for each in replicas for line in each.stderr.splitlines() if "server stdio:" not in line
+        ]
+        assert not [line for line in lines if "Warning" in line or " ERROR " in line]
+
+
+def start_command(replica):
+    """On a busy machine, that takes longer than a list would wait."""
+    ping = json.dumps(rpc.request("ping")).encode()
+    urlopen(Request(f"{replica.url}/mcp/stdio", ping, {"x-api-key": "my-key"})).close()
 
 
 @pytest.fixture

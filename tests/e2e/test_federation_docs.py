@@ -17,6 +17,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from sidecar.proxy import catalog
 from tests.support import rpc
 from tests.support.npm_servers import npm_server
 from tests.support.processes import CHECKOUT, PATIENCE, GatewayProcess, free_port
@@ -52,12 +53,16 @@ def gateway(data, variables):
     config = yaml.safe_load(examples("one-endpoint", "yaml")[0].replace("/data", data))
     config["mcpServers"]["search"]["url"] = f"http://127.0.0.1:{free_port()}/mcp"
     with GatewayProcess(config, env=variables) as gateway:
+        list_directory(
+            f"{gateway.url}/mcp", {"x-api-key": KEY}, data
+        )  # A list would not wait for a slow start.
         yield gateway
 
 
 @pytest.fixture
 def output_of(data, variables, monkeypatch, capsys):
     """Runs a Python example in this process, which has done its imports already."""
+    monkeypatch.setattr(catalog, "WAIT_SECONDS", PATIENCE)  # For Node, on a busy machine.
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
 

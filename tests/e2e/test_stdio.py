@@ -17,10 +17,6 @@ from tests.support.served import ServedGateway, served
 from tests.support.waiting import wait_until
 
 
-def commands(**servers):
-    return configuration("http://unused", mcpServers=servers)
-
-
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("files")
@@ -102,30 +98,32 @@ async def test_a_missing_command_is_named(desktop):
     assert "the command no-such-program: No such file" in (await call(desktop, "missing_x")).error["message"]
 
 
-async def test_a_changed_file_replaces_the_process():
-    async with served(commands(cmd=fake_command())) as gateway:
-        first = (await result_of(gateway, "cmd_about"))["pid"]
+async def test_a_changed_file_replaces_the_process(desktop):
+    first = (await result_of(desktop, "fake_about"))["pid"]
+    config = json.loads(desktop.process.config_file.read_text())
+    config["mcpServers"]["fake"]["env"] = {"NEW": "1"}
 
-        gateway.process.write_config(commands(cmd=fake_command(env={"NEW": "1"})))
-        gateway.process.send_signal(signal.SIGHUP)
+    desktop.process.write_config(config)
+    desktop.process.send_signal(signal.SIGHUP)
 
-        await wait_until(lambda: not is_running(first))
-        assert (await result_of(gateway, "cmd_about"))["env"]["NEW"] == "1"
+    await wait_until(lambda: not is_running(first))
+    assert (await result_of(desktop, "fake_about"))["env"]["NEW"] == "1"
 
 
-@pytest.mark.parametrize(
-    "signals",
-    [[signal.SIGTERM], [signal.SIGTERM, signal.SIGINT], [signal.SIGKILL]],
-    ids=["shutdown", "second signal", "kill -9"],
-)
-async def test_no_child_outlives_the_gateway(signals):
-    async with served(commands(cmd=fake_command("stubborn"))) as gateway:
-        grandchild = await result_of(gateway, "cmd_start_child")
-        family = children_of(gateway.process.pid) | {grandchild["pid"]}
-        assert grandchild["parent"] in family
+async def test_no_child_outlives_a_shutdown_a_second_signal_or_a_kill():
+    config = configuration("http://unused", mcpServers={"cmd": fake_command("stubborn")})
 
-        for number in signals:
-            gateway.process.send_signal(number)
-        await gateway.exit_status()
+    async def end_by(*signals):
+        async with served(config) as gateway:
+            grandchild = await result_of(gateway, "cmd_start_child")
+            family = children_of(gateway.process.pid) | {grandchild["pid"]}
+            assert grandchild["parent"] in family
+            for number in signals:
+                gateway.process.send_signal(number)
+            status = await gateway.exit_status()
+            await wait_until(lambda: not any(map(is_running, family)))
+            return status
 
-        await wait_until(lambda: not any(map(is_running, family)))
+    endings = end_by(signal.SIGTERM), end_by(signal.SIGTERM, signal.SIGINT), end_by(signal.SIGKILL)
+
+    assert await asyncio.gather(*endings) == [0, 1, -signal.SIGKILL]

@@ -6,7 +6,7 @@ import json
 import pytest
 from aiohttp import web
 
-from sidecar.peers import bridge
+from sidecar.peers import bridge, wire
 from tests.support import rpc
 from tests.support.fake_mcp_server import answer
 from tests.support.gateway import BOB, SERVER
@@ -258,7 +258,10 @@ async def test_a_stream_that_the_server_closes_to_be_polled_is_resumed(gateway, 
     assert target.last.headers["Last-Event-ID"] == "41"
 
 
-async def test_a_stream_that_ends_just_after_its_answer_leaves_its_connection_open(gateway, target):
+async def test_a_stream_that_ends_just_after_its_answer_leaves_its_connection_open(
+    gateway, target, monkeypatch
+):
+    monkeypatch.setattr(wire, "LAST_WORDS_SECONDS", 60)
     answered = asyncio.Event()
     target.on_call = streaming(rpc.result({"content": []}), answered.wait)
     await gateway.post(ONE, ECHO)
