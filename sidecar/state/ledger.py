@@ -14,7 +14,7 @@ class Tally:
     def __init__(self) -> None:
         self.at = 0
         self.counts = [0] * (SLOTS + 1)
-        self.born = 0  # Which life of the scope's Redis hash these counts came from.
+        self.born = 0  # Which life of the scope's tally in Redis these counts came from.
 
     def turn(self, second: int) -> None:
         if self.at < second:

@@ -20,7 +20,7 @@ class Scope:
     def __init__(self, kind: str, name: str, limits: Limits) -> None:
         self.kind = kind
         self.name = name
-        self.key = f"{kind}:{name}"
+        self.key = f"{kind}:{name}".encode(errors="backslashreplace").decode()  # A name can be any text.
         self.limits: tuple[int, ...] = tuple(getattr(limits, field) or 0 for field in LIMIT_FIELDS)
         self.bounds = tuple((measure, limit) for measure, limit in enumerate(self.limits) if limit)
 

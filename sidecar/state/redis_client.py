@@ -107,7 +107,6 @@ def _client_for(config: RedisConfig) -> Client:
         "socket_timeout": None,  # The link keeps its own deadlines.
         "protocol": 2,
         "driver_info": None,  # Saves each new connection a round trip.
-        "encoding_errors": "backslashreplace",  # A key may hold a token's subject, which can be any text.
     }
     options = common | options | {"max_connections": _pool_size(config)}
 

@@ -3,6 +3,7 @@
 import secrets
 from collections import deque
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 from sidecar.state.ledger import Ledger, Tally
@@ -14,7 +15,7 @@ _USAGE = Script("windows", "usage")
 _RENEW = Script("windows", "renew")
 _RESTORE = Script("windows", "restore")
 
-_ROW = len(MEASURES) + 1  # A scope's counts, then when its hash was born.
+_ROW = len(MEASURES) + 1  # A scope's counts, then when its tally was born.
 _SCOPES_PER_CALL = 200  # Keeps any one script short.
 _MOST_RELEASES = 10_000  # A release that is dropped in a long outage has expired by its end.
 
@@ -36,24 +37,23 @@ class Counters:
         self._admitted_alone: dict[str, Tally] = {}
         self._unconfirmed: _Restoration | None = None
         self._releases: deque[Charge] = deque(maxlen=_MOST_RELEASES)
-        self._counts_prefix = link.key("count:")
+        self._counts_key = link.key("counts")
         self._slots_prefix = link.key("slots:")
 
     async def admit(self, charges: Sequence[Charge], deadline: Deadline) -> list[Verdict]:
         """One round trip for all of `charges`, and for the releases that wait."""
-        keys: list[str] = []
+        keys = [self._counts_key]
         numbers: dict[Scope, int] = {}
-        scopes: list[tuple[int, tuple[int, ...]]] = []
-        encoded = []
+        names, bounds, encoded = [], [], []
         for charge in charges:
             row: list[object] = [charge.lease]
             for scope, cost in charge.costs:
                 if scope not in numbers:
-                    keys.append(self._counts_prefix + scope.key)
-                    scopes.append((len(keys), scope.limits))
-                    numbers[scope] = len(scopes)
+                    names.append(scope.key)
+                    numbers[scope] = len(names)
                     if scope.limits[SLOTS]:
                         keys.append(self._slots_prefix + scope.key)
+                    bounds.append((len(keys) if scope.limits[SLOTS] else 0, *_flat(scope.bounds)))
                 row += (numbers[scope], cost)
             encoded.append(row)
 
@@ -65,11 +65,11 @@ class Counters:
                 keys.append(self._slots_prefix + scope.key)
                 releases.append((len(keys), charge.lease))
         try:
-            second, rows = await self._link.run(_ADMIT, keys, (releases, scopes, encoded), deadline)
+            second, rows = await self._link.run(_ADMIT, keys, (releases, names, bounds, encoded), deadline)
         except BaseException:
             self._releases.extend(released)
             raise
-        self._remember([scope.key for scope in numbers], rows, second)
+        self._remember(names, rows, second)
         return [self._ledger.admit(charge, second) for charge in charges]
 
     def admit_alone(self, charge: Charge) -> Verdict:
@@ -102,10 +102,11 @@ class Counters:
     async def usage(self, scopes: Sequence[Scope]) -> list[Sequence[int]]:
         counts: list[Sequence[int]] = []
         for batch in _in_batches(scopes):
-            keys = [prefix + s.key for s in batch for prefix in (self._counts_prefix, self._slots_prefix)]
+            names = [scope.key for scope in batch]
+            keys = [self._counts_key, *(self._slots_prefix + name for name in names)]
             async with self._link.deadline() as deadline:
-                second, rows = await self._link.run(_USAGE, keys, (), deadline)
-            self._remember([scope.key for scope in batch], rows, second)
+                second, rows = await self._link.run(_USAGE, keys, names, deadline)
+            self._remember(names, rows, second)
             counts += (rows[at : at + len(MEASURES)] for at in range(0, len(rows), _ROW))
         return counts
 
@@ -131,14 +132,14 @@ class Counters:
                 seen = [total - own for total, own in zip(known.counts, alone.counts, strict=True)]
                 scopes.append((known.born, known.at, seen, alone.counts))
             receipt = self._link.key(f"receipt:{secrets.token_hex(8)}")
-            self._unconfirmed = _Restoration(batch, (may_be_behind, scopes), receipt)
+            self._unconfirmed = _Restoration(batch, (may_be_behind, batch, scopes), receipt)
             await self._confirm_restoration()
 
     async def _confirm_restoration(self) -> None:
         """A call whose answer was lost may have run. Its receipt makes it safe to send again."""
         if self._unconfirmed:
             scope_keys, request, receipt = self._unconfirmed
-            keys = [*(self._counts_prefix + key for key in scope_keys), receipt]
+            keys = [self._counts_key, receipt]
             async with self._link.deadline() as deadline:
                 second, rows = await self._link.run(_RESTORE, keys, request, deadline)
             self._unconfirmed = None
@@ -152,6 +153,12 @@ class Counters:
             tally.at = second
             if key in self._admitted_alone:
                 tally.absorb(self._admitted_alone[key])
+
+
+@lru_cache(maxsize=1024)
+def _flat(bounds: tuple[tuple[int, int], ...]) -> tuple[int, ...]:
+    """As admit.lua reads them, where measures are numbered from 1."""
+    return tuple(number for measure, limit in bounds for number in (measure + 1, limit))
 
 
 def _in_batches(items: Sequence[_T]) -> Iterator[Sequence[_T]]:

@@ -22,6 +22,8 @@ RENEW_SECONDS = 5.0  # Four tries within a lease, whose length is in lua/windows
 RETRY_SECONDS = 0.5
 DIAL_SECONDS = 2.0  # DNS, TLS and Sentinel may take longer than `redis.timeout`. No request waits on it.
 
+_MOST_IN_BATCH = 200  # Keeps any one script short.
+
 _HEARTBEAT = Script("heartbeat")
 _SWAP = Script("swap")
 _RECORDS = Script("records")
@@ -118,24 +120,27 @@ class RedisStore:
 
     def _open_batch(self) -> _Batch:
         """Requests share a call, which has a task of its own so that none of them can cancel it."""
-        if self._next_batch is None:
+        if self._next_batch is None or len(self._next_batch) >= _MOST_IN_BATCH:
             self._next_batch = []
             task = asyncio.create_task(self._send(self._next_batch))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
         return self._next_batch
 
+    def _close_batch(self, batch: _Batch) -> None:
+        if self._next_batch is batch:
+            self._next_batch = None
+
     async def _send(self, batch: _Batch) -> None:
         try:
             async with self._link.deadline() as deadline, self._writing:
-                self._next_batch = None
+                self._close_batch(batch)
                 if self.up:
                     await self._decide([entry for entry in batch if not entry[1].done()], deadline)
         except StoreDown as fault:
             self._go_alone(fault)
         finally:
-            if self._next_batch is batch:
-                self._next_batch = None
+            self._close_batch(batch)
             for _, answer in batch:
                 if not answer.done():
                     answer.set_result(None)

@@ -52,7 +52,7 @@ class Store(Protocol):
         """A short-lived value, or b"" if there is none."""
 
     async def swap(self, key: str, old: bytes, new: bytes, seconds: float) -> bytes:
-        """Put `new` in place of `old`, where b"" is no value and any other is UTF-8. Returns what was there."""
+        """Put `new` in place of `old`, both UTF-8, where b"" is no value. Returns what was there."""
 
     async def sync_records(self, writes: Mapping[str, tuple[bytes, bytes]], cursor: int) -> RecordChanges:
         """Apply each (old, new) write whose record is still `old` or is gone, and fetch what changed."""

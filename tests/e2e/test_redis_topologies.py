@@ -1,6 +1,7 @@
 """Real replicas on a real Sentinel group and a real Cluster."""
 
 import asyncio
+import json
 
 import pytest
 
@@ -8,6 +9,10 @@ from tests.state.replicas import LIMIT, ReplicaProcess, all_report, keep_clear_o
 from tests.support.processes import free_port, running
 from tests.support.redis_fleets import cluster, sentinel_group
 from tests.support.waiting import wait_until
+
+
+def stored_day_count(client):
+    return json.loads(client.hget("sidecar:{v1}:counts", "user:alice"))[3]
 
 
 @pytest.fixture
@@ -44,7 +49,7 @@ async def test_counts_survive_a_sentinel_failover(start_replicas, cleanup, plann
 
     assert await first.statuses(LIMIT, "alice") == {200: LIMIT - 7, 429: 7}
     assert await second.call("alice") == 429
-    assert standby.client(password="data-secret").hget("sidecar:{v1}:count:user:alice", "day") == str(LIMIT)
+    assert stored_day_count(standby.client(password="data-secret")) == LIMIT
     assert [set(statuses) for statuses in seen] == [{200}, {200}]
     assert 0 <= await first.used_today("alice-steady") - sum(statuses[200] for statuses in seen) <= 2
     assert "-secret" not in first.stderr
@@ -62,5 +67,5 @@ async def test_a_cluster_shares_limits_and_outlives_the_configured_node(start_re
         holder.client().flushall()
         await have_rejoined(replicas, timeout=5)
 
-    assert holder.client().hget("sidecar:{v1}:count:user:alice", "day") == str(LIMIT)
+    assert stored_day_count(holder.client()) == LIMIT
     assert [set(statuses) for statuses in seen] == [{200}, {200}]

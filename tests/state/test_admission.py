@@ -96,3 +96,8 @@ async def test_usage_answers_for_many_scopes_in_order(join):
     counted = {number: counts[0] for number, counts in enumerate(await reader.usage(scopes)) if counts[0]}
     assert counted == {1: 1, 199: 199, 204: 204}
     assert await reader.usage([]) == []
+
+
+async def test_a_charge_may_touch_thousands_of_scopes(store):
+    scopes = [scope(name=f"group-{number}", day=1) for number in range(5000)]
+    assert await admitted(store, 2, *scopes) == 1

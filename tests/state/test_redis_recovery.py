@@ -101,7 +101,7 @@ async def test_a_restore_whose_answer_was_lost_is_not_added_twice(start):
     await admitted(store, 2, ALICE)
     async with cut_off(store):
         await admitted(store, 5, ALICE)
-        store.wire.loses_answer_to = ":count:"
+        store.wire.loses_answer_to = ":receipt:"
     assert store.wire.loses_answer_to is None
     assert (await used(store, ALICE))["day"] == 7
 

@@ -1,14 +1,15 @@
 -- After a fault: raises each count to what a replica last saw, and adds what it admitted alone.
-local RECEIPT, RECEIPT_SECONDS = KEYS[#KEYS - 1], 86400
-local may_be_behind, scopes = request[1], request[2]
+local RECEIPT, RECEIPT_SECONDS = KEYS[2], 86400
+local may_be_behind, names, known = request[1], request[2], request[3]
+local notes = {}
 
--- Every replica saw some of the same past. `restored` is how much of it the hash holds, and `born` is
+-- Every replica saw some of the same past. `restored` is how much of it the tally holds, and `born` is
 -- when it began to count on top of that. So each part of the past is put back once, in any order.
-local function restore(tally, born, seen, alone)
+local function restore(name, tally, born, seen, alone)
   local is_newer = tally.born > born
   local restored = tally
   if is_newer then
-    local earlier = cjson.decode(redis.call('HGET', tally.key, 'restored') or '[0,[]]')
+    local earlier = cjson.decode(redis.call('HGET', COUNTS, 'restored:' .. name) or '[0,[]]')
     restored = turned(earlier[2], earlier[1])
   end
 
@@ -19,21 +20,23 @@ local function restore(tally, born, seen, alone)
   end
   if is_newer or may_be_behind then
     tally.born = is_newer and tally.born or math.max(milliseconds, born + 1)
-    redis.call('HSET', tally.key, 'born', whole(tally.born), 'restored', cjson.encode({second, past}))
+    notes['restored:' .. name] = cjson.encode({second, past})
   end
-  save(tally)
 end
 
+local tallies, rows = load(names), {}
 -- A replica that got no answer sends the same call again.
-local is_new = redis.call('SET', RECEIPT, '', 'NX', 'EX', RECEIPT_SECONDS)
-
-local rows = {}
-for number, known in ipairs(scopes) do
-  local tally = load(KEYS[number])
-  if is_new then
-    restore(tally, known[1], turned(known[3], known[2]), turned(known[4], known[2]))
+if redis.call('SET', RECEIPT, '', 'NX', 'EX', RECEIPT_SECONDS) then
+  for number, name in ipairs(names) do
+    local born, at, seen, alone = unpack(known[number])
+    restore(name, tallies[name], born, turned(seen, at), turned(alone, at))
   end
-  report(tally, rows)
+  save(tallies)
+  for field, note in pairs(notes) do
+    redis.call('HSET', COUNTS, field, note)
+  end
 end
-note_write()
+for _, name in ipairs(names) do
+  report(tallies[name], rows)
+end
 return reply(rows)

@@ -1,8 +1,7 @@
--- Reads counts. Keys come in pairs: a scope's hash, then its slots.
-local rows = {}
-for at = 1, #KEYS - 1, 2 do
-  local tally = load(KEYS[at])
-  tally[SLOTS] = redis.call('ZCOUNT', KEYS[at + 1], '(' .. whole(second), '+inf')
-  report(tally, rows)
+-- Reads the counts of the scopes that `request` names. The keys of their slots follow the first.
+local tallies, rows = load(request), {}
+for number, name in ipairs(request) do
+  tallies[name][SLOTS] = redis.call('ZCOUNT', KEYS[number + 1], '(' .. whole(second), '+inf')
+  report(tallies[name], rows)
 end
 return reply(rows)

@@ -1,4 +1,6 @@
--- One hash a scope. A count holds as long as `at` lies within its window, as in ledger.py.
+-- Every scope is a field of one hash, so a batch takes one read and one write however many it touches.
+-- A count holds as long as `at` lies within its window, as in ledger.py.
+local COUNTS = KEYS[1]
 local WINDOWS, SLOTS = 5, 6
 local LEASE_SECONDS = 20
 
@@ -20,26 +22,57 @@ local starts = {second, second - second % 60, second - second % 3600, midnight, 
 local function turned(counts, at)
   local current = {}
   for window = 1, WINDOWS do
-    current[window] = at >= starts[window] and tonumber(counts[window]) or 0
+    current[window] = at >= starts[window] and counts[window] or 0
   end
   return current
 end
 
-local function load(key)
-  local stored = redis.call('HMGET', key, 'second', 'minute', 'hour', 'day', 'month', 'at', 'born')
-  local at = tonumber(stored[6]) or 0
-  local tally = turned(stored, at)
-  tally.key, tally.at, tally.born = key, at, tonumber(stored[7]) or milliseconds
-  return tally
+-- Lua can pass only some thousands of arguments at once.
+local function in_slices(command, arguments)
+  local answers = {}
+  for first = 1, #arguments, 1000 do
+    local answer = redis.call(command, COUNTS, unpack(arguments, first, math.min(first + 999, #arguments)))
+    for _, value in ipairs(command == 'HMGET' and answer or {}) do
+      answers[#answers + 1] = value
+    end
+  end
+  return answers
 end
 
-local function save(tally)
-  redis.call('HSET', tally.key, 'second', whole(tally[1]), 'minute', whole(tally[2]), 'hour', whole(tally[3]),
-    'day', whole(tally[4]), 'month', whole(tally[5]), 'at', whole(math.max(tally.at, second)))
-  if tally.at < month_start then
-    redis.call('HSET', tally.key, 'born', whole(tally.born))
-    redis.call('EXPIRE', tally.key, KEEP_SECONDS)
+local purged_in
+
+-- The tally of each of these scopes, by name.
+local function load(names)
+  names[#names + 1] = 'month'
+  local stored = in_slices('HMGET', names)
+  purged_in, names[#names] = tonumber(stored[#names]) or 0, nil
+  local tallies = {}
+  for number, name in ipairs(names) do
+    local row = stored[number] and cjson.decode(stored[number]) or {0, 0, 0, 0, 0, 0, milliseconds}
+    local tally = turned(row, row[6])
+    tally.at, tally.born = math.max(row[6], second), row[7]
+    tallies[name] = tally
   end
+  return tallies
+end
+
+local function save(tallies)
+  local fields = {}
+  for name, tally in pairs(tallies) do
+    fields[#fields + 1] = name
+    fields[#fields + 1] = string.format('[%d,%d,%d,%d,%d,%d,%d]',
+      tally[1], tally[2], tally[3], tally[4], tally[5], tally.at, tally.born)
+  end
+  if #fields == 0 then
+    return
+  end
+  if purged_in < month_start then -- Every window turns with the month, so nothing older still counts.
+    redis.call('UNLINK', COUNTS)
+    redis.call('HSET', COUNTS, 'month', whole(month_start))
+    redis.call('EXPIRE', COUNTS, KEEP_SECONDS)
+  end
+  in_slices('HSET', fields)
+  note_write()
 end
 
 -- Appends the tally in the form that redis_counters.py reads.
