@@ -10,7 +10,7 @@ BIN := .venv/bin
 export PATH := $(CURDIR)/.tools/conda/bin:$(PATH)
 PATH_WITH_NODE = $(CURDIR)/.tools/node/bin:$(PATH)
 
-.PHONY: bench help setup npm-servers demo test conformance lint format dashboards benchmark-list benchmark-memory benchmark-parsers fuzz constraints clean
+.PHONY: bench help setup npm-servers demo test conformance lint format dashboards benchmark-list benchmark-memory benchmark-parsers soak fuzz constraints clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-18s %s\n", $$1, $$2}' Makefile
@@ -49,6 +49,9 @@ benchmark-memory: .venv/.installed ## Measure the gateway's growth while it rela
 
 benchmark-parsers: .venv/.installed ## Show that the parsers' cost is linear from 3 MB to 30 MB
 	$(BIN)/python -m benchmarks.parser_scaling
+
+soak: .venv/.installed ## Load three replicas for ten minutes of kills and freezes; SOAK_ARGS="--seconds 60 --seed 2"
+	$(BIN)/python -m benchmarks.soak $(SOAK_ARGS)
 
 fuzz: .venv/.installed .tools/atheris ## Fuzz the parsers, each for FUZZ_SECONDS (60)
 	PYTHONPATH=.tools/atheris $(BIN)/python -m tests.fuzz
