@@ -23,7 +23,7 @@ class Group:
 class Caller:
     """`kind` is `user` (an API key), `jwt` or `anonymous`. Equal names of two kinds are two callers."""
 
-    __slots__ = ("credentials", "groups", "id", "is_admin", "name", "scope", "scopes")
+    __slots__ = ("_has_rules", "credentials", "groups", "id", "is_admin", "name", "scope", "scopes")
 
     def __init__(
         self, kind: str, name: str, groups: Sequence[Group], entry: UserConfig | None = None
@@ -32,6 +32,7 @@ class Caller:
         self.groups = groups
         self.scope = Scope(kind, name, _effective_limits(entry.limits if entry else Limits(), groups))
         self.scopes = (self.scope, *(group.scope for group in groups), TOTAL)
+        self._has_rules = any(group.rules for group in groups)
         self.id = self.scope.key
         self.is_admin = kind == "user" and entry is not None and entry.admin
         self.credentials: Mapping[str, str] = {
@@ -43,6 +44,8 @@ class Caller:
 
     def policy(self, server: str) -> Policy | None:
         """None where some group lets the caller use all of the server's tools."""
+        if not self._has_rules:
+            return None
         binding = []
         for group in self.groups:
             if group.may_reach("mcp", server):

@@ -66,32 +66,28 @@ class Names:
     async def _list(self, field: str) -> Json:
         servers = [server for server in self._servers if server.is_open_to(self._caller)]
         lists = await asyncio.gather(*(self._catalog.entries(each, self._caller, field) for each in servers))
+        down = [
+            each.name for each, entries in zip(servers, lists, strict=True) if isinstance(entries, Refusal)
+        ]
         owners: dict[str, str] = {}
         listed: dict[str, list[Json]] = {}
         for server, entries in zip(servers, lists, strict=True):
             policy = server.policy_for(self._caller) if field == "tools" else None
             shown = listed[server.name] = []
-            # A server that is down keeps its names, or a call meant for it could reach another.
-            is_down = isinstance(entries, Refusal)
-            known = (
-                self._catalog.last_known(server, self._caller, field)
-                if isinstance(entries, Refusal)
-                else entries
-            )
-            for own_name, entry in known.items():
+            if isinstance(entries, Refusal):  # It keeps its names, or its calls could reach another.
+                entries = self._catalog.last_known(server, self._caller, field)
+            for own_name, entry in entries.items():
                 name = server.prefix + own_name
                 if owners.setdefault(name, server.name) != server.name:
                     _log_clash_once(name, owners[name], server.name)
-                elif not is_down and (policy is None or policy.allows_listed(entry)):
+                elif server.name not in down and (policy is None or policy.allows_listed(entry)):
                     shown.append(_REQUIRED.get(field, {}) | entry | {"name": name})
 
-        result: Json = {field: [entry for name in sorted(listed) for entry in listed[name]]}
-        result["cacheScope"] = "private"  # It depends on who asks.
-        if down := [
-            s.name for s, entries in zip(servers, lists, strict=True) if isinstance(entries, Refusal)
-        ]:
-            result["_meta"] = {UNAVAILABLE: sorted(down)}
-        return result
+        result = {
+            field: [entry for name in sorted(listed) for entry in listed[name]],
+            "cacheScope": "private",
+        }
+        return result | ({"_meta": {UNAVAILABLE: sorted(down)}} if down else {})
 
 
 @lru_cache(maxsize=1024)

@@ -80,12 +80,13 @@ class Bridge:
             )
         if not isinstance(method, str) or method.startswith(_NOT_OFFERED):
             return jsonrpc.error(message["id"], jsonrpc.METHOD_NOT_FOUND, "Method not found")
-        if method not in (*mcp.HANDSHAKES, "ping"):
+        if method == "ping":  # Any answer shows that the server is there, even "method not found".
+            await self._peer.ask(question)
+            return eras.response_for(message, jsonrpc.result(None, {}))
+        if method not in mcp.HANDSHAKES:
             return eras.response_for(message, await self._peer.ask(question))
 
         description = await self._peer.describe(question)
-        if method == "ping":
-            return eras.response_for(message, jsonrpc.result(None, {}))
         offered = description.get("capabilities")
         capabilities: Json = {name: {} for name in _OFFERED if isinstance(offered, dict) and name in offered}
         result = mcp.handshake_result(message, eras.server_info(description) or IDENTITY, capabilities)

@@ -1,10 +1,11 @@
 """One request on its way down the line."""
 
 import asyncio
-import os
+import random
 import re
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from multidict import MultiMapping
@@ -22,6 +23,7 @@ from sidecar.state.limits import Charge
 from sidecar.telemetry.summary import Summary
 
 _JSON = {"Content-Type": "application/json"}
+_random_bits = random.Random().getrandbits  # A request id is no secret, and this takes no system call.
 _is_usable_request_id = re.compile(r"[ -~]{1,200}").fullmatch
 
 # Takes one JSON object of a reply, and gives another in its place, or None to leave it byte for byte.
@@ -57,51 +59,55 @@ class Client(Protocol):
         """Close in such a way that the reply cannot be taken for whole."""
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Exchange:
-    # Known once the request is authorized.
-    caller: Caller
-    target: Target
+    """Its fields are in the order in which the line fills them."""
 
-    def __init__(
-        self, client: Client, method: str, headers: MultiMapping[str], snapshot: Snapshot, buffers: Buffers
-    ) -> None:
-        self.client = client
-        self.method = method
-        self.headers = headers
-        self.snapshot = snapshot
-        self.began = time.monotonic()
-        self.task = asyncio.current_task()
-        offered = headers.get("X-Request-Id")
-        self.summary = Summary(
-            offered if offered and _is_usable_request_id(offered) else os.urandom(16).hex()
-        )
+    client: Client
+    method: str
+    headers: MultiMapping[str]
+    snapshot: Snapshot
+    _buffers: Buffers
+    began: float = field(default_factory=time.monotonic)
+    summary: Summary = field(init=False)
+    for_client: dict[str, str] = field(init=False)  # Headers for any reply.
+    is_logged: bool = True
 
-        self.rest = ""
-        self.query = ""
-        self.body = b""
-        self.rpc: Rpc | None = None
-        self.sse_stream = ""  # For an HTTP+SSE client's POST: the stream on which it awaits the answer.
-        self.reference = ""  # What to ask the target for.
-        self.for_target: dict[str, str] = {}
-        self.for_client = {"X-Request-Id": self.summary.request_id}
-        self.editors: list[Editor] = []
+    caller: Caller = field(init=False)
+    target: Target = field(init=False)
+    rest: str = ""
+    query: str = ""
 
-        self.charge: Charge | None = None
-        self.upkeep_charge: Charge | None = None
-        self.contact: Contact | None = None
+    was_read: bool = False
+    body: bytes = b""
+    rpc: Rpc | None = None
+    unanswered: list[RequestId] = field(default_factory=list)
 
-        self.was_read = False
-        self.may_refuse_in_band = False
-        self.hides_status = False  # Whether a target's HTTP error goes out as 200, like a refusal in band.
-        self.is_logged = True
-        self.is_forwarded = False
-        self.target_status = 0
-        self.is_streaming = False
-        self.has_begun_reply = False
-        self.unanswered: list[RequestId] = []
-        self.interruption: Refusal | None = None
-        self._buffers = buffers
-        self._held = 0
+    reference: str = ""  # What to ask the target for.
+    for_target: dict[str, str] = field(default_factory=dict)
+    sse_stream: str = ""  # An HTTP+SSE client's stream: this one, or the one that answers this POST.
+    editors: list[Editor] = field(default_factory=list)
+    may_refuse_in_band: bool = False
+    hides_status: bool = False  # Whether a target's HTTP error goes out as 200, like a refusal in band.
+
+    contact: Contact | None = None
+    charge: Charge | None = None
+    upkeep_charge: Charge | None = None
+
+    is_forwarded: bool = False
+    target_status: int = 0
+    has_begun_reply: bool = False
+    is_streaming: bool = False
+
+    task: asyncio.Task[object] | None = field(default_factory=asyncio.current_task)
+    interruption: Refusal | None = None
+    _held: int = 0
+
+    def __post_init__(self) -> None:
+        offered = self.headers.get("X-Request-Id")
+        request_id = offered if offered and _is_usable_request_id(offered) else f"{_random_bits(128):032x}"
+        self.summary = Summary(request_id)
+        self.for_client = {"X-Request-Id": request_id}
 
     @property
     def public_url(self) -> str:

@@ -6,17 +6,15 @@ import time
 import traceback
 from collections.abc import Awaitable, Callable
 
-from sidecar.protocol import headers as header_rules
-from sidecar.protocol import sse
-from sidecar.protocol.refusal import BadGateway, Refusal
+from sidecar.protocol.refusal import Refusal
 from sidecar.proxy import cards, consent, intake, tool_policy, upkeep
 from sidecar.proxy.admission import Admission
 from sidecar.proxy.catalog import Catalog
 from sidecar.proxy.contact import Contact
 from sidecar.proxy.exchange import Exchange
+from sidecar.proxy.forwarding import Forwarder
 from sidecar.proxy.loop_breaker import LoopBreaker
 from sidecar.proxy.refusing import refuse
-from sidecar.proxy.relay import relay
 from sidecar.proxy.sessions import Sessions
 from sidecar.proxy.target import Target
 from sidecar.state.board import Board
@@ -24,12 +22,11 @@ from sidecar.state.store import Store
 from sidecar.telemetry.access_log import AccessLog
 from sidecar.telemetry.metrics import Metrics
 from sidecar.telemetry.tracing import Tracing
-from sidecar.upstream.interface import Reply, Request, Upstream, UpstreamError, WentSilent
+from sidecar.upstream.interface import Upstream
 
 log = logging.getLogger(__name__)
 
 _CLIENT_LEFT = 499  # As nginx logs it.
-_PARTIAL_OR_CACHED = ("Range", "If-Range", "If-None-Match", "If-Modified-Since")
 
 
 class Line:
@@ -46,6 +43,7 @@ class Line:
         self.sessions = Sessions(store)
         self.catalog = Catalog(self.contact)
         self._loop_breaker = LoopBreaker(store, metrics)
+        self._forwarder = Forwarder(self.sessions, metrics)
         self._store = store
         self._board = board
         self._metrics = metrics
@@ -86,60 +84,16 @@ class Line:
         await tool_policy.enforce(exchange, self.catalog)
         if needed := consent.lacking(target, exchange.caller):
             return consent.stand_in(exchange, needed)
-        if target.normalizes_errors or (
-            exchange.snapshot.config.loop_breaker.enabled and target.kind == "mcp"
-        ):
+        if target.has_rejections_judged:
             await self._loop_breaker.watch(exchange)
         contact = exchange.contact = self.contact(target)
         if not upkeep.winds_down(exchange):
             await contact.pass_breaker()
         await self.admission.admit(exchange, target)
-        try:
-            return await self._forward(exchange, contact, upstream)
-        except UpstreamError as error:
-            reason = "upstream_failed"
-            if isinstance(error, WentSilent):
-                reason = "upstream_timeout"
-                self._metrics.watchdog_timeouts(target.kind, target.name).inc()
-            raise BadGateway(
-                reason, f"The {target.title} {error}. Try again, or tell its operator."
-            ) from None
+        return await self._forwarder.forward(exchange, contact, upstream)
 
     def contact(self, target: Target, source: str = "traffic") -> Contact:
         return Contact(self._board, self._store, target, source)
-
-    async def _forward(self, exchange: Exchange, contact: Contact, upstream: Upstream) -> None:
-        target, summary = exchange.target, exchange.summary
-        exchange.is_forwarded = True
-        reply = await contact.send(upstream, _onward_request(exchange))
-        exchange.target_status = reply.status
-        try:
-            self._metrics.first_byte(target.kind, target.name).observe(contact.latency)
-            if reply.status in (401, 403) and _stands_in_for_rejection(exchange, reply):
-                return
-            if upkeep.asks_to_listen(exchange) and sse.is_stream(reply.headers.get("Content-Type", "")):
-                summary.is_listening = True
-                reply.stop_watchdog()
-                contact.conclude()
-            exchange.body = b""  # A long stream should not keep it.
-            exchange.hold(0)
-            await relay(exchange, reply, self._reply_headers(exchange, reply), self.sessions)
-        except UpstreamError as error:
-            # Load balancers cut idle listening streams, and a failing status has been counted already.
-            if not summary.is_listening and reply.status < 500:
-                contact.broke(error)
-            raise
-        finally:
-            reply.close()
-
-    def _reply_headers(self, exchange: Exchange, reply: Reply) -> header_rules.Headers:
-        target, headers = exchange.target, header_rules.for_client(reply.headers)
-        if location := headers.get("Location"):
-            public_url = exchange.public_url + target.route
-            headers["Location"] = target.url.public_location(location, exchange.reference, public_url)
-        if target.kind == "mcp":
-            self.sessions.seal_reply(exchange, headers)
-        return headers
 
     def _settle(self, exchange: Exchange) -> None:
         summary = exchange.summary
@@ -147,6 +101,7 @@ class Line:
         self.admission.release(exchange)
         self.sessions.forget(exchange)
         exchange.hold(0)
+        exchange.editors.clear()  # They refer back to it, which would leave it to the cycle collector.
         summary.outcome = _outcome(exchange)
         summary.status = summary.status or _CLIENT_LEFT
         summary.duration = time.monotonic() - exchange.began
@@ -178,30 +133,6 @@ async def _attempt(exchange: Exchange, steps: Callable[[Exchange], Awaitable[Non
         log.error("Request %s hit a bug: %s\n%s", exchange.summary.request_id, type(error).__name__, frames)
         return Refusal(500, "internal_error", "The gateway hit a bug. Give its operator the X-Request-Id.")
     return None
-
-
-def _onward_request(exchange: Exchange) -> Request:
-    target, headers = exchange.target, header_rules.for_target(exchange.headers)
-    headers["X-Request-Id"] = exchange.summary.request_id
-    if exchange.for_target:
-        headers.update(exchange.for_target)
-    if exchange.editors:  # They need the whole of the reply.
-        for name in _PARTIAL_OR_CACHED:
-            headers.popall(name, None)
-    target.add_credentials(headers, exchange.caller)
-    return Request(exchange.method, exchange.reference, headers, exchange.body, target.silence)
-
-
-def _stands_in_for_rejection(exchange: Exchange, reply: Reply) -> bool:
-    target = exchange.target
-    if target.per_user_auth:
-        if needed := consent.demanded(target, reply.status, reply.headers):
-            consent.stand_in(exchange, needed)
-            return True
-    elif reply.status == 401:  # Passed on, it would send the caller looking for a fault in its own key.
-        message = f"The {target.title} rejected the gateway's credential. Tell the gateway's operator."
-        raise BadGateway("upstream_unauthorized", message)
-    return False
 
 
 def _outcome(exchange: Exchange) -> str:

@@ -24,7 +24,8 @@ _HELLO = {
     "capabilities": {},
     "clientInfo": {"name": "sidecar-probe", "version": VERSION},
 }
-_INITIALIZE = jsonrpc.dump({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": _HELLO})
+_INITIALIZE = jsonrpc.dump(jsonrpc.request(0, "initialize", _HELLO))
+_PING = jsonrpc.dump(jsonrpc.request(0, "ping", {}))  # For a command, whose handshake the gateway answers.
 
 
 class Probes:
@@ -70,7 +71,7 @@ class Probes:
             request = _request(target, "GET", {}, rest=target.card.removeprefix("/"))
         else:
             content = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
-            request = _request(target, "POST", content, body=_INITIALIZE)
+            request = _request(target, "POST", content, body=_INITIALIZE if target.config.url else _PING)
         contact = self._line.contact(target, "probe")
         reply = await contact.send(target.upstream, request)
         try:

@@ -59,6 +59,7 @@ class Target:
         server = own if isinstance(own, ServerConfig) else None
         self.per_user_auth = server.per_user_auth if server else None
         self.normalizes_errors = bool(server and server.normalize_errors)
+        self.has_rejections_judged = self.normalizes_errors or (kind == "mcp" and config.loop_breaker.enabled)
         self.tool_scopes = [
             (globs.any_of([pattern]), Scope("tool", f"{name}/{pattern}", limits))
             for pattern, limits in (server.tool_limits if server else {}).items()

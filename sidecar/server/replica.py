@@ -3,20 +3,17 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from functools import partial
 
 from pydantic.alias_generators import to_camel
 
-from sidecar.access.directory import presented_key
 from sidecar.config import Config
 from sidecar.peers.interface import Peer
-from sidecar.protocol.refusal import Refusal
-from sidecar.proxy.exchange import Exchange
 from sidecar.proxy.line import Line
 from sidecar.proxy.probes import Probes
 from sidecar.proxy.snapshot import Snapshot
 from sidecar.proxy.target import Links
+from sidecar.server import draining, revocation
 from sidecar.server.admin import Admin
 from sidecar.server.connection import Patience
 from sidecar.server.listener import Listener
@@ -31,10 +28,6 @@ from sidecar.telemetry.metrics import Metrics
 from sidecar.telemetry.tracing import Tracing
 
 log = logging.getLogger(__name__)
-
-_DRAIN_POLL_SECONDS = 0.02
-_LAST_WRITES_SECONDS = 0.5
-_RECHECK_SECONDS = 0.25
 
 
 class Replica:
@@ -106,7 +99,7 @@ class Replica:
             ignored.append("metrics.listen")
         fixed["metrics"] = config.metrics.model_copy(update={"listen": running.metrics.listen})
         self._adopt(Snapshot(config.model_copy(update=fixed), self._links, self.snapshot))
-        self._end_unwelcome_streams(self._line.active)
+        revocation.end_unwelcome_streams(self._line, lambda: self.snapshot)
         return ignored
 
     def fail_readiness(self) -> None:
@@ -115,9 +108,7 @@ class Replica:
     async def close(self, grace: float = 0.0) -> None:
         """Stop listening, give calls in flight `grace` seconds, then end them as broken replies."""
         self._stopping.set()
-        self._listener.stop_accepting()
-        await self._end_requests(grace, lambda exchange: exchange.summary.is_listening)
-        await self._end_requests(_LAST_WRITES_SECONDS, lambda exchange: True)
+        await draining.drain(self._listener, self._line.active, grace)
         await self._listener.close()
         await self._metrics_listener.close()
         for chore in self._chores:
@@ -134,51 +125,12 @@ class Replica:
     def kill_commands(self) -> None:
         self._links.peers.kill_commands()
 
-    async def _end_requests(self, seconds: float, is_to_end: Callable[[Exchange], bool]) -> None:
-        """Until the listener is quiet or the time is up."""
-        stopping = Refusal(503, "shutting_down", "The gateway is shutting down. Try again.", retry_after=1)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                while self._line.active or (seconds > _LAST_WRITES_SECONDS and self._listener.is_busy):
-                    for exchange in filter(is_to_end, self._line.active):
-                        exchange.interrupt(stopping)
-                    await asyncio.sleep(_DRAIN_POLL_SECONDS)
-
     def _adopt(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self._line.catalog.forget()
         self._board.breaker = snapshot.config.target_breaker
         for target in snapshot.all_targets:
             self.metrics.expect_target(target.kind, target.name)
-
-    def _end_unwelcome_streams(self, from_before: set[Exchange]) -> None:
-        """A request that is no stream yet may become one, so it is looked at until it ends."""
-        revoked = Refusal(401, "unauthenticated", "This user's access to the gateway was withdrawn.")
-        undecided = set()
-        for exchange in from_before & self._line.active:
-            if not exchange.is_streaming:
-                undecided.add(exchange)
-            elif not self._is_still_welcome(exchange):
-                exchange.interrupt(revoked)
-        if undecided:
-            asyncio.get_running_loop().call_later(_RECHECK_SECONDS, self._end_unwelcome_streams, undecided)
-
-    def _is_still_welcome(self, exchange: Exchange) -> bool:
-        """A call may finish unless its user is gone. A listening stream never would, so it is asked more."""
-        directory, caller, target = self.snapshot.directory, exchange.caller, exchange.target
-        if not directory.still_knows(caller):
-            return False
-        if not exchange.summary.is_listening:
-            return True
-        holder = caller if caller.scope.kind == "jwt" else directory.by_key(presented_key(exchange.headers))
-        if holder is None or holder.id != caller.id or target.name not in self.snapshot.targets[target.kind]:
-            return False
-        groups = [directory.groups[group.name] for group in holder.groups if group.name in directory.groups]
-        rules_now = [group.config.tools for group in groups if group.may_reach(target.kind, target.name)]
-        rules_then = [
-            group.config.tools for group in caller.groups if group.may_reach(target.kind, target.name)
-        ]
-        return rules_now == rules_then
 
     def _count_opening(self, target_key: str) -> None:
         self.metrics.breaker_opened(*target_key.split(":", 1)).inc()

@@ -14,6 +14,7 @@ from sidecar.protocol.headers import Headers
 from tests.support import rpc
 from tests.support.fake_command import fake_command
 from tests.support.gateway import wire
+from tests.support.monitoring import health_of
 from tests.support.one_endpoint import listing, with_progress
 from tests.support.process_table import children_of, is_running
 from tests.support.refusals import assert_rpc_error
@@ -257,3 +258,15 @@ async def test_a_process_started_by_a_request_from_before_a_reload_is_ended_too(
     second = (await slow.ask(request[-1:])).json["result"]["pid"]
 
     await wait_until(lambda: not is_running(second))
+
+
+async def test_a_probe_finds_a_frozen_process(start_command, impatient, clock):
+    probing = {"enabled": True, "probeInterval": 0.05, "failureThreshold": 1}
+    command = await start_command(fake_command(requestTimeout=1), targetHealth=probing)
+    os.kill(await command.pid(), signal.SIGSTOP)
+
+    async def is_unhealthy():
+        clock.advance(1)
+        return (await health_of(command.gateway, "cmd"))["state"] == "unhealthy"
+
+    await wait_until(is_unhealthy)
