@@ -9,7 +9,9 @@ from hypothesis import HealthCheck, settings
 from tests.support.clock import Clock
 from tests.support.fake_target import FakeTarget
 from tests.support.gateway import RunningGateway, configuration
+from tests.support.issuer import Issuer
 from tests.support.raw_target import RawTarget
+from tests.support.redis_server import RedisServer
 
 pytest.register_assert_rewrite("tests.support.refusals")
 
@@ -50,6 +52,18 @@ async def target(start_target):
 @pytest.fixture
 async def raw_target(start_target):
     return await start_target(RawTarget)
+
+
+@pytest.fixture
+async def issuer(start_target):
+    return await start_target(Issuer)
+
+
+@pytest.fixture(scope="module")
+def redis():
+    """A real Redis that the tests of one file share, each under a key prefix of its own."""
+    with RedisServer() as server:
+        yield server
 
 
 @pytest.fixture

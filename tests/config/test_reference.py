@@ -1,7 +1,6 @@
 """docs/configuration.md and .env.example say what the schema says."""
 
 import re
-from pathlib import Path
 
 import pytest
 from pydantic import TypeAdapter
@@ -19,10 +18,10 @@ from sidecar.config import (
 )
 from sidecar.config.overrides import variable_name
 from sidecar.config.shapes import Keys, keys_of
+from tests.support.processes import CHECKOUT
 
-ROOT = Path(__file__).parents[2]
-MANUAL = (ROOT / "docs" / "configuration.md").read_text()
-EXAMPLE = (ROOT / ".env.example").read_text()
+MANUAL = (CHECKOUT / "docs" / "configuration.md").read_text()
+EXAMPLE = (CHECKOUT / ".env.example").read_text()
 VARIABLES = {
     name: (value, bool(is_example))
     for name, value, is_example in re.findall(r"^#(SIDECAR_\w+)=(.*?)(  # e\.g\.)?$", EXAMPLE, re.M)

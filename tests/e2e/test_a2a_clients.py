@@ -9,9 +9,9 @@ import json
 
 import pytest
 
-from tests.support.processes import GatewayProcess, running
+from tests.support.processes import GatewayProcess
 from tests.support.sdk_a2a_script import CARD_PATH, INNER_HOST, NESTED_PATH
-from tests.support.sdk_processes import CURRENT, LEGACY, SdkError, SdkServer
+from tests.support.sdk_processes import SdkError
 from tests.support.waiting import wait_until
 
 PLACES = {"root": "", "nested": NESTED_PATH}
@@ -21,12 +21,6 @@ each_place = pytest.mark.parametrize("place", PLACES)
 each_generation = pytest.mark.parametrize("generation", GENERATIONS)
 each_binding = pytest.mark.parametrize("binding", ["JSONRPC", "HTTP+JSON"])
 streamed_or_not = pytest.mark.parametrize("streaming", [True, False], ids=["streamed", "blocking"])
-
-
-@pytest.fixture(scope="module")
-def agents():
-    with running(SdkServer("a2a", CURRENT), SdkServer("a2a", LEGACY)) as started:
-        yield dict(zip(GENERATIONS, started, strict=True))
 
 
 @pytest.fixture(scope="module")

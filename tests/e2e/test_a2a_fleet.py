@@ -7,18 +7,10 @@ import pytest
 
 from tests.support.balanced import start_balanced
 from tests.support.gateway import AGENT, ALICE
-from tests.support.processes import running
 from tests.support.sdk_a2a_script import INNER_HOST, NESTED_PATH
-from tests.support.sdk_processes import CURRENT, LEGACY, SdkServer
 from tests.support.waiting import wait_until
 
 PUBLIC_PATH = "/tools/gateway"
-
-
-@pytest.fixture(scope="module")
-def agents():
-    with running(SdkServer("a2a", CURRENT), SdkServer("a2a", LEGACY)) as (current, legacy):
-        yield {"current": current, "legacy": legacy}
 
 
 @pytest.mark.parametrize("place", ["", NESTED_PATH], ids=["root", "nested"])

@@ -5,11 +5,10 @@ import asyncio
 import pytest
 from aiohttp import web
 
-from sidecar.config import from_mapping
 from sidecar.peers import registry
 from tests.support import rpc
 from tests.support.fake_mcp_server import FakeMcpServer
-from tests.support.gateway import BOB, configuration, wire
+from tests.support.gateway import BOB, wire
 from tests.support.one_endpoint import ONE, call, result_of
 from tests.support.waiting import wait_until
 
@@ -21,10 +20,6 @@ def sweeps_often(monkeypatch):
 
 def sessions_of_calls(server):
     return [arrival.headers.get("Mcp-Session-Id") for arrival in server.received("tools/call")]
-
-
-def reload(gateway, server, **keys):
-    gateway.replica.reload(from_mapping(configuration(server.url, **keys)).config)
 
 
 async def test_a_user_has_one_session_which_no_other_user_shares(gateway, target):
@@ -114,7 +109,7 @@ async def test_sessions_are_closed_at_exit(gateway, target):
 
 async def test_a_reload_keeps_a_session_and_applies_the_new_timeout_to_it(gateway, target):
     await result_of(gateway, "search_echo")
-    reload(gateway, target, requestTimeout=0.05)
+    gateway.reload(target.url, requestTimeout=0.05)
     target.hangs()
 
     assert "sent nothing for 0.05 s" in (await call(gateway, "search_echo")).error["message"]
@@ -127,7 +122,7 @@ async def test_a_request_that_outlives_a_reload_does_not_pin_the_old_address(gat
     request, slow = wire(path=ONE, body=rpc.call("search_echo")), await gateway.connect()
     slow.send(request[:-1])
     await result_of(gateway, "search_echo")
-    reload(gateway, moved)
+    gateway.reload(moved.url)
 
     assert (await slow.ask(request[-1:])).json["result"]["port"] == target.port
     assert (await result_of(gateway, "search_echo"))["port"] == moved.port

@@ -25,12 +25,6 @@ def server(server):
     return server
 
 
-@pytest.fixture(scope="module")
-def redis():
-    with RedisServer() as server:
-        yield server
-
-
 def is_open(response):
     return "circuit_open" in json.dumps(response)
 

@@ -4,10 +4,9 @@ import json
 
 import pytest
 
-from sidecar.config import from_mapping
 from tests.guards.tool_server import DONE, NAMES, TOOLS, WAYS, Agent, names_in
 from tests.support import rpc
-from tests.support.gateway import AGENT, BOB, SERVER, configuration
+from tests.support.gateway import AGENT, BOB, SERVER
 from tests.support.monitoring import scrape
 from tests.support.refusals import assert_rpc_error, assert_rpc_refusal
 from tests.support.sse import EVENT_STREAM, event
@@ -242,16 +241,12 @@ async def test_a_user_without_a_credential_is_asked_for_consent_and_not_denied(s
 # Reload
 
 
-def reload(gateway, target, group):
-    assert gateway.replica.reload(from_mapping(configuration(target.url, group=group)).config) == []
-
-
 @pytest.mark.parametrize("way", ["json", "/mcp json"])
 async def test_a_reload_changes_the_rules_at_once(start_agent, server, target):
     agent = await start_agent()
     await assert_may_use_only(agent, server, NAMES)
     for group, names in [(READ_ONLY, ["read"]), (NO_DELETE, THE_REST), ({}, NAMES)]:
-        reload(agent.gateway, target, group)
+        agent.gateway.reload(target.url, group=group)
         await assert_may_use_only(agent, server, names)
 
 
@@ -259,5 +254,5 @@ async def test_a_stream_that_filters_by_the_old_rules_ends(start_gateway, target
     gateway = await start_gateway(group=NO_DELETE)
     target.streams(forever)
     stream = await gateway.stream()
-    reload(gateway, target, READ_ONLY)
+    gateway.reload(target.url, group=READ_ONLY)
     assert await stream.rest() == []

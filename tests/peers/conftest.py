@@ -2,10 +2,8 @@ import functools
 
 import pytest
 
-from sidecar.config import from_mapping
 from tests.support import one_endpoint
 from tests.support.fake_command import fake_command
-from tests.support.gateway import configuration
 from tests.support.monitoring import ADMIN
 
 
@@ -29,9 +27,7 @@ class Command:
         return (await self.result("about"))["pid"]
 
     def reload(self, servers, **keys):
-        self.gateway.replica.reload(
-            from_mapping(configuration("http://unused", mcpServers=servers, **keys)).config
-        )
+        self.gateway.reload("http://unused", mcpServers=servers, **keys)
 
 
 @pytest.fixture

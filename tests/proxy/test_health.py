@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support import rpc
-from tests.support.gateway import AGENT, SERVER, wire
+from tests.support.gateway import AGENT, SERVER
 from tests.support.monitoring import ADMIN, admin_entry, health_of
 from tests.support.raw_target import CLOSE, EVENTS_HEAD, RESET
 from tests.support.waiting import forever, wait_until
@@ -92,12 +92,7 @@ async def test_a_listening_stream_that_is_cut_is_no_failure(start_touchy, target
 
 async def test_a_client_that_hangs_up_before_the_headers_says_nothing(start_touchy, target):
     gateway = await start_touchy()
-    target.hangs()
-    client = await gateway.connect()
-    client.send(wire(body=rpc.call()))
-    await wait_until(lambda: target.arrivals)
-    client.hang_up()
-    await wait_until(lambda: target.last.disconnected)
+    await gateway.abandon_call(target)
     assert await condition(gateway) == NOTHING
 
 

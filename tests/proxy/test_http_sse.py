@@ -8,7 +8,6 @@ from aiohttp import web
 
 from tests.support import rpc
 from tests.support.gateway import BOB, SERVER
-from tests.support.redis_server import RedisServer
 from tests.support.refusals import assert_rpc_error, assert_rpc_refusal
 from tests.support.sse import event
 from tests.support.waiting import wait_until
@@ -50,12 +49,6 @@ def start_gateway(start_gateway, target):
         return start_gateway(server={"url": f"{target.url}/inner/sse"} | (server or {}), **keys)
 
     return start
-
-
-@pytest.fixture(scope="module")
-def redis():
-    with RedisServer() as server:
-        yield server
 
 
 @pytest.fixture

@@ -13,14 +13,9 @@ from jwt.utils import base64url_encode
 
 from sidecar.access import tokens
 from tests.support.gateway import AGENT, SERVER
-from tests.support.issuer import AUDIENCE, Issuer, SigningKey
+from tests.support.issuer import AUDIENCE, SigningKey
 from tests.support.refusals import assert_rpc_refusal
 from tests.support.waiting import wait_until
-
-
-@pytest.fixture
-async def issuer(start_target):
-    return await start_target(Issuer)
 
 
 @pytest.fixture

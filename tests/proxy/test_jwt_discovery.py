@@ -7,16 +7,11 @@ from mcp import Client
 from mcp.client.oauth import ClientCredentialsAuth
 
 from tests.support.gateway import AGENT, SERVER
-from tests.support.issuer import AUDIENCE, Issuer
+from tests.support.issuer import AUDIENCE
 from tests.support.processes import free_port
 
 METADATA = "/.well-known/oauth-protected-resource"
 PUBLIC_PATHS = ["", "/tools/gateway", "/mcp"]
-
-
-@pytest.fixture
-async def issuer(start_target):
-    return await start_target(Issuer)
 
 
 async def metadata_url(gateway, path):

@@ -4,80 +4,69 @@ import asyncio
 
 import pytest
 
-from sidecar.config import from_mapping
 from tests.support import rpc
-from tests.support.gateway import AGENT, ALICE, BOB, SERVER, configuration
+from tests.support.gateway import AGENT, ALICE, BOB, SERVER
 from tests.support.refusals import assert_rpc_error
 from tests.support.waiting import forever, wait_until
 
 ONLY_BOB = {"inline": [{"name": "bob", "group": "team", "apiKey": BOB}]}
 
 
-@pytest.fixture
-def reload(target):
-    def apply(gateway, url=target.url, **keys):
-        assert gateway.replica.reload(from_mapping(configuration(url, **keys)).config) == []
-
-    return apply
-
-
 def per_minute(count):
     return {"limits": {"requestsPerMinute": count}}
 
 
-async def test_a_changed_limit_applies_to_the_count_so_far(start_gateway, reload):
+async def test_a_changed_limit_applies_to_the_count_so_far(start_gateway, target):
     gateway = await start_gateway(alice=per_minute(2))
     assert await gateway.statuses(3) == [200, 200, 429]
-    reload(gateway, alice=per_minute(3))
+    gateway.reload(target.url, alice=per_minute(3))
     assert await gateway.statuses(2) == [200, 429]
 
 
-async def test_a_new_limit_counts_the_requests_from_before_it(gateway, reload):
+async def test_a_new_limit_counts_the_requests_from_before_it(gateway, target):
     await gateway.statuses(2)
-    reload(gateway, server=per_minute(3))
+    gateway.reload(target.url, server=per_minute(3))
     assert await gateway.statuses(2) == [200, 429]
 
 
-async def test_a_slot_taken_before_a_reload_is_held_and_then_freed(start_gateway, target, reload):
+async def test_a_slot_taken_before_a_reload_is_held_and_then_freed(start_gateway, target):
     one_at_a_time = {"limits": {"maxConcurrent": 1}}
     gateway, release = await start_gateway(alice=one_at_a_time), asyncio.Event()
     target.streams(rpc.progress(), release.wait, rpc.result())
     stream = await gateway.stream(body=rpc.call())
-    reload(gateway, alice=one_at_a_time, requestTimeout="1m")
+    gateway.reload(target.url, alice=one_at_a_time, requestTimeout="1m")
     assert (await gateway.call()).status == 429
     release.set()
     await stream.rest()
     assert await gateway.statuses(2) == [200, 200]
 
 
-async def test_metrics_health_and_sessions_outlive_a_reload(start_gateway, reload):
+async def test_metrics_health_and_sessions_outlive_a_reload(start_gateway, target):
     gateway = await start_gateway(alice={"admin": True})
     session = await gateway.session()
-    reload(gateway, alice={"admin": True}, requestTimeout="1m")
+    gateway.reload(target.url, alice={"admin": True}, requestTimeout="1m")
     [search] = (await gateway.get("/admin/api/targets")).json["mcpServers"]
     assert search["health"]["state"] == "healthy"
     assert b'method="initialize"' in (await gateway.get("/metrics")).body
     assert (await gateway.call(headers=session)).json == rpc.result()
 
 
-async def test_a_target_that_moved_gets_new_calls_while_the_old_one_finishes(
-    gateway, target, start_target, reload
-):
+async def test_a_target_that_moved_gets_new_calls_while_the_old_one_finishes(gateway, target, start_target):
     release, moved = asyncio.Event(), await start_target()
     target.streams(release.wait, rpc.result())
     stream = await gateway.stream(body=rpc.call())
-    reload(gateway, moved.url, server={"authorizationToken": "new-token"})
+    gateway.reload(moved.url, server={"authorizationToken": "new-token"})
     assert (await gateway.call()).status == 200
     assert moved.last.headers["Authorization"] == "Bearer new-token"
     release.set()
     assert [event.json for event in await stream.rest()] == [rpc.result()]
 
 
-async def test_a_call_to_a_removed_target_finishes_and_the_next_is_404(gateway, target, reload):
+async def test_a_call_to_a_removed_target_finishes_and_the_next_is_404(gateway, target):
     release = asyncio.Event()
     target.streams(release.wait, rpc.result())
     stream = await gateway.stream(body=rpc.call())
-    reload(gateway, mcpServers={})
+    gateway.reload(target.url, mcpServers={})
     assert (await gateway.call()).status == 404
     release.set()
     assert [event.json for event in await stream.rest()] == [rpc.result()]
@@ -92,11 +81,11 @@ async def test_a_call_to_a_removed_target_finishes_and_the_next_is_404(gateway, 
     ],
     ids=["user removed", "key changed", "access lost"],
 )
-async def test_a_listening_stream_ends_with_its_access_and_no_other_does(gateway, target, reload, change):
+async def test_a_listening_stream_ends_with_its_access_and_no_other_does(gateway, target, change):
     release = asyncio.Event()
     target.streams(release.wait, rpc.progress(), forever)
     alices, bobs = await gateway.stream(key=ALICE), await gateway.stream(key=BOB)
-    reload(gateway, **change)
+    gateway.reload(target.url, **change)
     assert await alices.rest() == []
     await wait_until(lambda: target.arrivals[0].disconnected)
     release.set()
@@ -104,15 +93,15 @@ async def test_a_listening_stream_ends_with_its_access_and_no_other_does(gateway
 
 
 @pytest.mark.parametrize(("path", "method"), [(SERVER, "tools/call"), (AGENT, "SendStreamingMessage")])
-async def test_a_removed_users_streaming_call_ends_with_an_error(gateway, target, reload, path, method):
+async def test_a_removed_users_streaming_call_ends_with_an_error(gateway, target, path, method):
     target.streams(forever)
     stream = await gateway.stream(path, rpc.request(method, {"name": "echo"}, id=7))
-    reload(gateway, users=ONLY_BOB)
+    gateway.reload(target.url, users=ONLY_BOB)
     [last] = await stream.rest()
     assert_rpc_error(last.json, 401, 7)
 
 
-async def test_a_removed_users_stream_ends_even_if_it_opens_after_the_reload(gateway, target, reload):
+async def test_a_removed_users_stream_ends_even_if_it_opens_after_the_reload(gateway, target):
     answer = asyncio.Event()
 
     async def open_late(arrival):
@@ -123,12 +112,12 @@ async def test_a_removed_users_stream_ends_even_if_it_opens_after_the_reload(gat
     target.handler = open_late
     opening = asyncio.create_task(gateway.stream())
     await wait_until(lambda: target.arrivals)
-    reload(gateway, users=ONLY_BOB)
+    gateway.reload(target.url, users=ONLY_BOB)
     answer.set()
     assert await (await opening).rest() == []
 
 
-async def test_a_removed_user_is_refused_on_a_connection_that_is_open_already(gateway, reload):
+async def test_a_removed_user_is_refused_on_a_connection_that_is_open_already(gateway, target):
     assert (await gateway.call()).status == 200
-    reload(gateway, users=ONLY_BOB)
+    gateway.reload(target.url, users=ONLY_BOB)
     assert (await gateway.call()).status == 401

@@ -7,11 +7,12 @@ import aiohttp
 from multidict import CIMultiDict
 from yarl import URL
 
+from sidecar.config import from_mapping
 from tests.support import rpc
 from tests.support.raw_client import RawClient
 from tests.support.reply import Reply
 from tests.support.sse import ACCEPT_EVENTS, EventReader
-from tests.support.waiting import PATIENCE
+from tests.support.waiting import PATIENCE, wait_until
 
 ALICE = "key-of-alice-0123456789"
 BOB = "key-of-bob-0123456789"
@@ -83,6 +84,10 @@ class RunningGateway:
         await self._session.close()
         await self.replica.close()
 
+    def reload(self, target_url, **keys):
+        """Apply a new `configuration`, of which nothing may need a restart."""
+        assert self.replica.reload(from_mapping(configuration(target_url, **keys)).config) == []
+
     async def open(self, method, path, body=None, *, key=ALICE, headers=None):
         """Send a request, and return aiohttp's response as soon as its headers have come."""
         body, headers = _encode(body, key, headers)
@@ -122,6 +127,16 @@ class RunningGateway:
     async def connect(self):
         self._raw_clients.append(RawClient(*await asyncio.open_connection("127.0.0.1", self.port)))
         return self._raw_clients[-1]
+
+    async def abandon_call(self, target):
+        """Call a target that hangs, and hang up once it has the request."""
+        target.arrivals.clear()
+        target.hangs()
+        client = await self.connect()
+        client.send(wire(body=rpc.call()))
+        await wait_until(lambda: target.arrivals)
+        client.hang_up()
+        await wait_until(lambda: target.last.disconnected)
 
     async def ask(self, data):
         """Send bytes on a new connection, and read one reply."""

@@ -10,10 +10,9 @@ import pytest
 
 from sidecar.state.limits import MEASURES
 from tests.support import rpc
-from tests.support.gateway import AGENT, SERVER, wire
+from tests.support.gateway import AGENT, SERVER
 from tests.support.monitoring import scrape
 from tests.support.processes import CHECKOUT
-from tests.support.waiting import wait_until
 
 REFERENCE = (CHECKOUT / "docs/metrics.md").read_text()
 
@@ -38,13 +37,7 @@ async def metrics(start_gateway, target):
     for answer, status in [(rpc.result({"isError": True}), 200), (rpc.error(1, "No"), 200), (b"", 500)]:
         target.answers(answer, status)
         await gateway.call()
-    target.arrivals.clear()
-    target.hangs()
-    client = await gateway.connect()
-    client.send(wire(body=rpc.call()))
-    await wait_until(lambda: target.arrivals)
-    client.hang_up()
-    await wait_until(lambda: target.last.disconnected)
+    await gateway.abandon_call(target)
     return await scrape(gateway)
 
 
