@@ -32,6 +32,7 @@ class _Entry:
     unsent: list[Observation] = field(default_factory=list)
     view: Record = field(default_factory=Record)  # `base` after `sending` and `unsent`, but for calm news.
     heard_at: float = 0.0
+    good_start: Observation | None = None  # The last reply that began well, unless one has ended well since.
     trusted_until: float = 0.0
     next_election: float = 0.0
 
@@ -84,9 +85,13 @@ class Board:
         entry.next_election = now + _ELECTION_GAP
         # The key names this opening, so a replica whose view lags cannot start a second trial.
         trial = Trial(target, f"trial:{target}:{entry.view.open_until}", secrets.token_hex(8).encode())
-        with suppress(StoreDown):  # Alone, each replica holds its own trial.
-            if await self._store.swap(trial.key, b"", trial.token, TRIAL_SECONDS):
-                return None
+        try:
+            with suppress(StoreDown):  # Alone, each replica holds its own trial.
+                if await self._store.swap(trial.key, b"", trial.token, TRIAL_SECONDS):
+                    return None
+        except asyncio.CancelledError:  # The caller has left, but may have won.
+            self.abandon(trial)
+            raise
         entry.next_election = now + TRIAL_SECONDS
         return trial
 
@@ -101,6 +106,14 @@ class Board:
         now = self._entry(target).heard_at = self._store.now()
         return now
 
+    def began_well(self, target: str, seen: Observation) -> None:
+        self._entry(target).good_start = seen
+
+    def credit_good_start(self, target: str) -> None:
+        """Failures on either side of a reply that began well, and may still be running, are not in a row."""
+        if seen := self._entry(target).good_start:
+            self.observe(target, seen)
+
     def observe(self, target: str, seen: Observation) -> None:
         entry = self._entry(target)
         if seen.finding is Finding.SLOW and entry.heard_at > seen.waiting_since:
@@ -111,6 +124,8 @@ class Board:
             entry.next_election = 0.0
 
         is_fine = seen.finding is Finding.FINE
+        if is_fine:
+            entry.good_start = None
         if is_fine and entry.unsent and entry.unsent[-1].finding is Finding.FINE:
             entry.unsent[-1] = seen
         else:

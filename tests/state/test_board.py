@@ -26,7 +26,9 @@ class UnreliableStore(MemoryStore):
 
     async def swap(self, *request):
         await self._travel()
-        return await super().swap(*request)
+        found = await super().swap(*request)
+        await self.answering.wait()
+        return found
 
     async def sync_records(self, writes, cursor):
         await self._travel()
@@ -215,6 +217,19 @@ async def test_a_replica_that_has_not_heard_the_verdict_starts_no_second_trial(h
 async def test_an_abandoned_trial_makes_way_at_once(half_open):
     first, second, _ = half_open
     first.abandon(await first.elect_trial(TARGET))
+    await first.sync()
+    assert await second.elect_trial(TARGET)
+
+
+async def test_a_trial_whose_caller_leaves_during_the_election_makes_way_at_once(half_open, store):
+    first, second, _ = half_open
+    key = f"trial:{TARGET}:{first.record(TARGET).open_until}"
+    store.answering.clear()
+    election = asyncio.create_task(first.elect_trial(TARGET))
+    await wait_until(lambda: store.get(key))
+    election.cancel()
+    await asyncio.wait([election])
+    store.answering.set()
     await first.sync()
     assert await second.elect_trial(TARGET)
 
