@@ -48,9 +48,11 @@ def no_limit_was_passed(records):
             full = sum(load == limit for _, load in checked)
             title = f"{kind} {name}, {measure} {limit}"
             most = max((load for _, load in checked), default=0)
-            lines.append(f"{title:<38}{len(checked):>7,} {unit} checked, {full:,} full, highest {most}")
+            refused = sum(f"limit of {limit} " in call.error for call in records.calls)
+            seen = f"{len(checked):>6,} {unit} checked, {full:,} full, highest {most}; {refused:,} refused"
+            lines.append(f"{title:<36}{seen}")
             problems += [f"{title}: {load} at {began:.3f}" for began, load in checked if load > limit]
-            # A short run has too few whole minutes to insist on a full one.
+            # Few minutes show as full: some admitted calls are cancelled or fail before they arrive.
             if not full and measure != "requestsPerMinute":
                 problems.append(f"{title} was never reached, so it was not tested")
     return "\n".join(["outside Redis faults and the 5 s after them", *lines]), problems

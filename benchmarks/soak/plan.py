@@ -5,7 +5,7 @@ CALLS_PER_SECOND = 100
 GROUP_OF = {"u1": "open", "u2": "open", "u3": "open", "u4": "fast", "u5": "fast", "u6": "slow", "u7": "slow"}
 PATHS = {"plain": "/mcp/plain", "stateful": "/mcp/stateful", "agent": "/a2a/agent"}
 
-# By the attribute of a call that names the scope, and its value.
+# By the attribute of a call that names the scope, and its value. Refusals are told apart by the number.
 LIMITS = {
     ("user", "u1"): {"requestsPerSecond": 9},
     ("user", "u2"): {"requestsPerMinute": 500},
