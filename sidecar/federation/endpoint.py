@@ -47,7 +47,7 @@ class Endpoint:
         intake.check_access(exchange, target)
 
         own_name = name.removeprefix(target.prefix)
-        request = jsonrpc.load(exchange.body)
+        request = jsonrpc.load_request(exchange.body)
         exchange.body = jsonrpc.dump(request | {"params": request["params"] | {"name": own_name}})
         intake.take(exchange, Rpc([dataclasses.replace(message, name=own_name)]))
         exchange.reference = "/"
@@ -56,7 +56,7 @@ class Endpoint:
 
     async def _serve_batch(self, exchange: Exchange, rpc: Rpc) -> None:
         """Each member is a request of its own, and is counted and logged as one."""
-        members = jsonrpc.load(exchange.body)
+        members = jsonrpc.load_request(exchange.body)
         check_batch_size(len(members))
         answers = [b""] * len(members)
 

@@ -16,8 +16,6 @@ from sidecar.proxy.target import Target
 log = logging.getLogger(__name__)
 
 UNAVAILABLE = "sidecar/unavailable"
-# Clients reject a whole list for one entry that lacks this, which would hide every other server.
-_REQUIRED = {"tools": {"inputSchema": {"type": "object"}}}
 
 
 class UnknownName(Refusal):
@@ -81,13 +79,19 @@ class Names:
                 if owners.setdefault(name, server.name) != server.name:
                     _log_clash_once(name, owners[name], server.name)
                 elif server.name not in down and (policy is None or policy.allows_listed(entry)):
-                    shown.append(_REQUIRED.get(field, {}) | entry | {"name": name})
+                    shown.append((_mended(entry) if field == "tools" else entry) | {"name": name})
 
         result = {
             field: [entry for name in sorted(listed) for entry in listed[name]],
             "cacheScope": "private",
         }
         return result | ({"_meta": {UNAVAILABLE: sorted(down)}} if down else {})
+
+
+def _mended(tool: Json) -> Json:
+    """Clients reject a whole list for one tool with no object schema, which would hide every other server."""
+    schema = tool.get("inputSchema")
+    return tool | {"inputSchema": {"type": "object"} | (schema if isinstance(schema, dict) else {})}
 
 
 @lru_cache(maxsize=1024)

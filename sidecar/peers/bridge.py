@@ -30,14 +30,14 @@ class Bridge:
             raise Refusal(404, "unknown_route", "This server has no path beneath its own.")
         if request.method != "POST":
             raise only_post()
-        document = jsonrpc.load(request.body)
+        document = jsonrpc.load_request(request.body)
         if isinstance(document, list):
             check_batch_size(len(document))
             return await self._answer_batch(document, request)
         if not is_message(document):
             raise Refusal(400, "malformed", "The body is not a JSON-RPC message.", code=jsonrpc.PARSE_ERROR)
         if not _is_request(document):
-            return _Whole(202, Headers(), b"")
+            return _accepted()
 
         question = _question(document, request)._replace(hold=self._hold)
         if not sse.is_accepted(request.headers):
@@ -48,7 +48,8 @@ class Bridge:
 
     async def _answer_whole(self, message: Json, question: Question) -> "_Whole":
         try:
-            response = await self._answer(message, question)
+            own = await self._answer_for_peer(message, question)
+            response = own or await self._ask_peer(message, question)
         except Excused as error:
             raise error.refusal from None
         except Rejected as rejection:
@@ -56,22 +57,27 @@ class Bridge:
             for name in ("WWW-Authenticate", "Retry-After"):
                 headers.extend((name, value) for value in rejection.headers.getall(name, ()))
             return _Whole(rejection.status, headers, jsonrpc.dump(_as_response(message, rejection)))
-        return _Whole(eras.http_status(message, response), Headers(_JSON), jsonrpc.dump(response))
+        return _Whole(eras.http_status(message, response), Headers(_JSON), jsonrpc.dump(response), not own)
 
     async def _answer_batch(self, members: list[object], request: Request) -> Reply:
-        bodies: list[bytes] = []
+        answers = []
         for member in members:
             if not is_message(member):
-                bodies.append(jsonrpc.dump(NO_MESSAGE))
+                answers.append(_Whole(200, Headers(), jsonrpc.dump(NO_MESSAGE), is_from_target=False))
             elif _is_request(member):
-                bodies.append((await self._answer_whole(member, _question(member, request))).body)
-        return (
-            _Whole(200, Headers(_JSON), b"[%b]" % b",".join(bodies))
-            if bodies
-            else _Whole(202, Headers(), b"")
-        )
+                answers.append(await self._answer_whole(member, _question(member, request)))
+        if not answers:
+            return _accepted()
+        body = b"[%b]" % b",".join(answer.body for answer in answers)
+        return _Whole(200, Headers(_JSON), body, any(answer.is_from_target for answer in answers))
 
-    async def _answer(self, message: Json, question: Question) -> Json:
+    async def _ask_peer(self, message: Json, question: Question) -> Json:
+        response = await self._peer.ask(question)
+        if question.method == "ping":  # Any answer shows that the server is there, even "method not found".
+            response = jsonrpc.result(None, {})
+        return eras.response_for(message, response)
+
+    async def _answer_for_peer(self, message: Json, question: Question) -> Json | None:
         method, version = message["method"], eras.stateless_version(message)
         if version not in (None, mcp.STATELESS_VERSION):
             versions = {"supported": [mcp.STATELESS_VERSION, *mcp.HANDSHAKE_VERSIONS], "requested": version}
@@ -79,16 +85,15 @@ class Bridge:
                 message["id"], eras.UNSUPPORTED_VERSION, "Unsupported protocol version", versions
             )
         if not isinstance(method, str) or method.startswith(_NOT_OFFERED):
-            return jsonrpc.error(message["id"], jsonrpc.METHOD_NOT_FOUND, "Method not found")
-        if method == "ping":  # Any answer shows that the server is there, even "method not found".
-            await self._peer.ask(question)
-            return eras.response_for(message, jsonrpc.result(None, {}))
-        if method not in mcp.HANDSHAKES:
-            return eras.response_for(message, await self._peer.ask(question))
+            return _not_found(message)
+        if method not in (*mcp.HANDSHAKES, "prompts/list"):
+            return None
 
         description = await self._peer.describe(question)
         offered = description.get("capabilities")
         capabilities: Json = {name: {} for name in _OFFERED if isinstance(offered, dict) and name in offered}
+        if method == "prompts/list":  # Some servers fail on it, and /mcp asks them all.
+            return None if "prompts" in capabilities else _not_found(message)
         result = mcp.handshake_result(message, eras.server_info(description) or IDENTITY, capabilities)
         if description.get("instructions"):
             result["instructions"] = description["instructions"]
@@ -107,6 +112,14 @@ def check_batch_size(size: int) -> None:
 
 def is_message(document: object) -> TypeGuard[Json]:
     return isinstance(document, dict) and not document.keys().isdisjoint(("method", "result", "error"))
+
+
+def _accepted() -> "_Whole":
+    return _Whole(202, Headers(), b"", is_from_target=False)
+
+
+def _not_found(message: Json) -> Json:
+    return jsonrpc.error(message["id"], jsonrpc.METHOD_NOT_FOUND, "Method not found")
 
 
 def _question(message: Json, request: Request) -> Question:
@@ -132,7 +145,8 @@ def _as_response(message: Json, rejection: Rejected) -> Json:
 
 
 class _Whole:
-    def __init__(self, status: int, headers: Headers, body: bytes) -> None:
+    def __init__(self, status: int, headers: Headers, body: bytes, is_from_target: bool = True) -> None:
+        self.is_from_target = is_from_target
         self.status = status
         self.headers = headers
         self.body = body
@@ -155,6 +169,7 @@ class _Stream:
     """Notifications as they come, then the answer. The peer waits while the client is slow to read."""
 
     status = 200
+    is_from_target = True
 
     def __init__(self) -> None:
         self.headers = Headers({"Content-Type": sse.MEDIA_TYPE, "Cache-Control": "no-cache"})

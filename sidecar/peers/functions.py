@@ -86,15 +86,16 @@ class _Tool:
             return _result(await _run(self._bind(arguments)))
         except ToolError as error:
             return _failure(str(error))
-        except (Exception, SystemExit, asyncio.CancelledError):
-            if (task := asyncio.current_task()) and task.cancelling():
-                raise asyncio.CancelledError from None  # Not the tool's own doing.
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            task = asyncio.current_task()
+            if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+                raise  # Not the tool's own doing.
             log.exception("The tool %s failed", self.name)
             return _failure(f"The tool {self.name} failed.")
 
     def _bind(self, arguments: object) -> Callable[[], object]:
         try:
-            checked = self._arguments.model_validate(arguments)
+            checked = self._arguments.model_validate_json(jsonrpc.dump(arguments))
         except ValidationError as error:
             faults = (
                 f"{'.'.join(map(str, each['loc'])) or 'arguments'}: {each['msg']}" for each in error.errors()
@@ -139,7 +140,8 @@ def _in_thread(call: Callable[[], object]) -> "asyncio.Future[object]":
 
     def run() -> None:
         try:
-            outcome.set_result(call())
+            value = call()
+            outcome.set_result(list(value) if inspect.isgenerator(value) else value)
         except StopIteration as error:  # Which an asyncio future cannot hold.
             outcome.set_exception(RuntimeError(repr(error)))
         except BaseException as error:

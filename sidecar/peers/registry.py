@@ -20,6 +20,7 @@ MOST_SESSIONS = 1000
 IDLE_SECONDS = 600.0
 SWEEP_SECONDS = 1.0
 CLOSING_SECONDS = 2.0
+HANDSHAKE_SECONDS = 15.0  # All of a user's calls wait on one handshake, so a stalled one is soon given up.
 
 
 class _Kept(NamedTuple):
@@ -92,6 +93,7 @@ class Peers:
     async def _open(
         self, name: str, make_wire: Callable[[Question], Wire], occasion: Question
     ) -> Conversation:
+        occasion = occasion._replace(silence=min(occasion.silence, HANDSHAKE_SECONDS))
         is_sse = name in self._servers and self._servers[name].type == "sse"
         return await (open_sse if is_sse else open_any)(make_wire(occasion), occasion, self._errands)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 from contextlib import aclosing, suppress
 
 from sidecar.peers import manners
@@ -16,7 +17,9 @@ from sidecar.upstream.interface import Reply, UpstreamError, WentSilent
 _WRONG_TRANSPORT = (400, 404, 405)
 _RESUME_SECONDS = 0.25
 # Node's servers say 400 in these words, where the spec says 404.
-_misses_session = re.compile(rb"session|not initialized", re.IGNORECASE).search
+_misses_session = re.compile(
+    rb"session.?id|(?:unknown|invalid) session|session not found|not initialized", re.IGNORECASE
+).search
 
 
 async def open_any(wire: Wire, occasion: Question, errands: Errands) -> Conversation:
@@ -108,9 +111,8 @@ class StreamableConversation:
         was_understood = (
             code is not None and response.get("id") == number and code not in (-32000, -32001, -32600)
         )
-        lost_session = not was_understood and (
-            mcp.SESSION_HEADER in self._fields if rejection.status == 404 else _misses_session(rejection.body)
-        )
+        names_session = rejection.status == 404 or _misses_session(rejection.body)
+        lost_session = mcp.SESSION_HEADER in self._fields and names_session and not was_understood
         # A server may also have been replaced by one of the other era.
         if number != manners.HANDSHAKE_ID and (lost_session or code == eras.UNSUPPORTED_VERSION):
             self.is_open = False
@@ -120,6 +122,7 @@ class StreamableConversation:
         return dict(response)
 
     async def _read_answer(self, reply: Reply, question: Question) -> Json:
+        resume_at, gives_up_at = "", 0.0
         while True:
             try:
                 answer, last_event = await self._follow(reply, question)
@@ -130,10 +133,14 @@ class StreamableConversation:
                 self._errands.start(hear_out(reply))
             if answer:
                 return answer
-            if not last_event:
+            if last_event:
+                resume_at, gives_up_at = last_event, time.monotonic() + question.silence
+            elif not resume_at:
                 raise UpstreamError("ended its reply without answering")
+            elif time.monotonic() > gives_up_at:
+                raise WentSilent(question.silence)
             await asyncio.sleep(_RESUME_SECONDS)  # A server may close a long call's stream, to be polled.
-            reply = await self._wire.send("GET", self._fields | {"Last-Event-ID": last_event})
+            reply = await self._wire.send("GET", self._fields | {"Last-Event-ID": resume_at})
 
     async def _follow(self, reply: Reply, question: Question) -> tuple[Json | None, str]:
         """The answer if it comes, and the id of the last event."""

@@ -1,6 +1,7 @@
 """Sending the gateway's own MCP messages to a URL, and reading what comes back."""
 
 import asyncio
+import re
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import closing, suppress
 
@@ -12,6 +13,7 @@ from sidecar.protocol.jsonrpc import Json
 from sidecar.upstream.interface import Reply, Request, Upstream, UpstreamError
 
 _CONTENT = {"Accept": f"application/json, {sse.MEDIA_TYPE}", "Content-Type": "application/json"}
+_is_about_the_message = re.compile(r"mcp-(session-id|protocol-version|method|name|param-.*)", re.I).fullmatch
 LAST_WORDS_SECONDS = 0.25
 
 
@@ -25,7 +27,7 @@ class Wire:
         self.speak_for(occasion)
 
     def speak_for(self, question: Question) -> None:
-        self._headers = [each for each in question.headers.items() if not each[0].lower().startswith("mcp-")]
+        self._headers = [each for each in question.headers.items() if not _is_about_the_message(each[0])]
         self._silence = question.silence
 
     async def send(

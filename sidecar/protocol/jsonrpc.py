@@ -7,6 +7,7 @@ from typing import Any
 
 import orjson
 
+from sidecar.protocol import outline
 from sidecar.protocol.refusal import Refusal
 
 MAX_DEPTH = 128
@@ -23,6 +24,10 @@ Json = dict[str, Any]
 # Objects become tuples of pairs, which keeps the repeated keys that a dict would hide.
 # Like the most lenient target, this reads NaN and raw control characters.
 _read_pairs = json.JSONDecoder(object_pairs_hook=tuple, strict=False).raw_decode
+_SMALL_TEXT = 64 * 1024
+_MOST_OUTER_MARKS = 100_000
+_MOST_THOUSANDS_OF_VALUES = 1000
+_LONGEST_ID = 4096  # An id is kept for as long as its stream lasts.
 _BLANK = " \t\r\n"
 
 
@@ -69,22 +74,20 @@ def ambiguous(cause: str, code: int | None = None) -> Refusal:
 
 def read(body: bytes) -> Rpc | None:
     """The JSON-RPC in a request's body, whatever its media type, or None if it holds none."""
-    encoding = "utf-8" if body.startswith(b'{"') else json.detect_encoding(body)
-    text = body.decode(encoding, "replace").strip(_BLANK)
+    text = _text(body).strip(_BLANK)
     if not text.startswith(("{", "[")):
         return None
+    text, is_within_depth = _outlined(text)
     try:
         document, end = _read_pairs(text)
     except json.JSONDecodeError:
         return None
-    except RecursionError:
-        return Rpc([Message()], ambiguity=f"it nests deeper than {MAX_DEPTH} levels")
     except ValueError:
         return Rpc([Message()], ambiguity="it holds a number too long to read")
 
     is_batch = isinstance(document, list)
     members = document if is_batch else (document,)
-    if not any(map(_looks_like_message, members)):
+    if is_within_depth and not any(map(_looks_like_message, members)):
         return None
     if len(members) > MAX_BATCH:
         raise Refusal(413, "too_large", f"The batch has more than {MAX_BATCH} messages. Split it.")
@@ -93,8 +96,8 @@ def read(body: bytes) -> Rpc | None:
         rpc.messages.append(_read_message(member, rpc))
     if end < len(text):
         rpc.ambiguity = "more text follows the JSON"
-    elif body.count(b"{") + body.count(b"[") > MAX_DEPTH and _is_too_deep(document):
-        rpc.ambiguity = f"it nests deeper than {MAX_DEPTH} levels"
+    elif not is_within_depth:
+        rpc.ambiguity = f"it nests deeper than {MAX_DEPTH} levels, or leaves a bracket open"
     return rpc
 
 
@@ -114,6 +117,8 @@ def _read_message(member: object, rpc: Rpc) -> Message:
     message = Message(method if isinstance(method, str) else None, None, "id" in fields)
     if isinstance(request_id, (str, int)) or (isinstance(request_id, float) and math.isfinite(request_id)):
         message.id = request_id
+    if isinstance(request_id, str) and len(request_id) > _LONGEST_ID:
+        raise Refusal(413, "too_large", f"The id is longer than {_LONGEST_ID} characters.")
     if "method" not in fields:
         message.is_response = "result" in fields or "error" in fields
     if isinstance(params, tuple):
@@ -133,26 +138,37 @@ def _fields(pairs: tuple[tuple[str, Any], ...], decisive: tuple[str, ...], rpc: 
     return fields
 
 
-def _is_too_deep(document: Any) -> bool:
-    level = [document]
-    for _ in range(MAX_DEPTH):
-        level = [
-            child
-            for parent in level
-            for child in (parent if isinstance(parent, list) else (value for _, value in parent))
-            if isinstance(child, (list, tuple))
-        ]
-        if not level:
-            return False
-    return True
+def _outlined(text: str) -> tuple[str, bool]:
+    """Only a message's own fields and its params' are read, so the rest need never become objects."""
+    if len(text) < _SMALL_TEXT and text.count("{") + text.count("[") <= MAX_DEPTH:
+        return text, True
+    try:
+        return outline.outline(text, 3 if text.startswith("[") else 2, MAX_DEPTH, _MOST_OUTER_MARKS)
+    except outline.TooWide:
+        raise Refusal(
+            413, "too_large", "The JSON has too many values in its outer levels. Send less."
+        ) from None
+
+
+def load_request(body: bytes) -> Any:
+    """All of a caller's JSON-RPC body, for where the gateway must take it apart."""
+    text = _text(body)
+    if len(text) > _SMALL_TEXT and outline.has_more_values_than(text, _MOST_THOUSANDS_OF_VALUES):
+        message = f"The JSON has more than {_MOST_THOUSANDS_OF_VALUES},000 values. Send less."
+        raise Refusal(413, "too_large", message)
+    if (document := load(text)) is None:
+        raise Refusal(400, "malformed", "The body is not a JSON-RPC message.", code=PARSE_ERROR)
+    return document
+
+
+def _text(body: bytes) -> str:
+    return body.decode("utf-8" if body.startswith(b'{"') else json.detect_encoding(body), "replace")
 
 
 def load(text: bytes | str) -> Any:
     """A document that may be written out again, so with every integer exact. None if it is not JSON."""
-    if isinstance(text, bytes):
-        text = text.decode(json.detect_encoding(text), "replace")
     try:
-        return json.loads(text, strict=False)
+        return json.loads(_text(text) if isinstance(text, bytes) else text, strict=False)
     except (ValueError, RecursionError):
         return None
 

@@ -72,5 +72,5 @@ def stand_in(exchange: Exchange, needed: ConsentNeeded) -> None:
         raise needed
     server = {"name": exchange.target.name, "version": VERSION}
     capabilities: Json = {"tools": {}, "resources": {}, "prompts": {}}
-    result = mcp.handshake_result(jsonrpc.load(exchange.body), server, capabilities)
+    result = mcp.handshake_result(jsonrpc.load_request(exchange.body), server, capabilities)
     return exchange.reply_json(jsonrpc.result(exchange.rpc.ids[0], result))

@@ -44,9 +44,12 @@ class Contact:
             reply = await upstream.send(request)
         except UpstreamError as error:
             self.latency = time.monotonic() - began
+            self._board.credit_good_start(self._target.key)
             self.broke(error)
             raise
         self.latency = time.monotonic() - began
+        if not reply.is_from_target:
+            return reply
 
         finding = Finding.of_status(reply.status)
         if reply.status == 401 and not self._target.per_user_auth:
@@ -55,8 +58,15 @@ class Contact:
             self._seen = (finding, "" if finding is Finding.FINE else f"answered HTTP {reply.status}")
         if finding.is_answer:
             self._waiting_since = self._board.heard(self._target.key)
-        if self._trial or finding is not Finding.FINE:
+        if not finding.is_answer:
+            self._board.credit_good_start(self._target.key)
+        if self._trial or self._seen[0] is not Finding.FINE:
             self.conclude()
+        else:
+            start = Observation(
+                finding, self._waiting_since, self._waiting_since, self.latency, "", self._source
+            )
+            self._board.began_well(self._target.key, start)
         return reply
 
     def broke(self, error: UpstreamError) -> None:

@@ -144,6 +144,13 @@ class Exchange:
             self._buffers.change(self.caller.id, size - self._held, self.snapshot.config.max_buffered_bytes)
             self._held = size
 
+    def drop_request(self) -> None:
+        """Keep only its ids, since a stream may last for ever."""
+        self.body = b""
+        for message in self.rpc.messages if self.rpc else ():
+            message.method = message.name = message.uri = None
+        self.hold(0)
+
     def reply(self, status: int, headers: Headers, body: bytes = b"") -> None:
         self.client.reply(200 if self.hides_status else status, self._stamp(status, headers), body)
 

@@ -46,8 +46,7 @@ class Forwarder:
             exchange.summary.is_listening = True
             reply.stop_watchdog()
             contact.conclude()
-        exchange.body = b""  # A long stream should not keep it.
-        exchange.hold(0)
+        exchange.drop_request()
         return True
 
     def _reply_headers(self, exchange: Exchange, reply: Reply) -> header_rules.Headers:

@@ -146,7 +146,7 @@ def _calls_in(exchange: Exchange) -> list[_Call]:
     messages = exchange.rpc.messages if exchange.rpc else []
     if not any(message.tool for message in messages):
         return []
-    document = jsonrpc.load(exchange.body)
+    document = jsonrpc.load_request(exchange.body)
     calls = []
     for message, member in zip(messages, document if isinstance(document, list) else [document], strict=True):
         if message.tool and message.expects_answer:

@@ -11,7 +11,7 @@ from sidecar.proxy.snapshot import Snapshot
 from sidecar.proxy.target import Target
 from sidecar.state.board import Board
 from sidecar.state.store import Store, StoreDown
-from sidecar.upstream.interface import Reply, Request, UpstreamError
+from sidecar.upstream.interface import Reply, Request, UpstreamError, WentSilent
 from sidecar.version import VERSION
 
 _LONGEST_WAIT_SECONDS = 10.0
@@ -25,7 +25,7 @@ _HELLO = {
     "clientInfo": {"name": "sidecar-probe", "version": VERSION},
 }
 _INITIALIZE = jsonrpc.dump(jsonrpc.request(0, "initialize", _HELLO))
-_PING = jsonrpc.dump(jsonrpc.request(0, "ping", {}))  # For a command, whose handshake the gateway answers.
+_PING = jsonrpc.dump(jsonrpc.request(0, "ping", {}))
 
 
 class Probes:
@@ -60,7 +60,7 @@ class Probes:
                     return
             with suppress(UpstreamError, TimeoutError):
                 async with asyncio.timeout(_LONGEST_PROBE_SECONDS):
-                    await self._probe(target)
+                    await (self._probe(target) if target.config.url else self._ping_command(target))
             with suppress(StoreDown):  # The others may not have heard the result yet.
                 await self._store.swap(turn, _TAKEN, _TAKEN, interval)
         finally:
@@ -71,7 +71,7 @@ class Probes:
             request = _request(target, "GET", {}, rest=target.card.removeprefix("/"))
         else:
             content = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
-            request = _request(target, "POST", content, body=_INITIALIZE if target.config.url else _PING)
+            request = _request(target, "POST", content, body=_INITIALIZE)
         contact = self._line.contact(target, "probe")
         reply = await contact.send(target.upstream, request)
         try:
@@ -85,6 +85,20 @@ class Probes:
             reply.close()
         if session := reply.headers.get(mcp.SESSION_HEADER):
             (await target.upstream.send(_request(target, "DELETE", {mcp.SESSION_HEADER: session}))).close()
+
+    async def _ping_command(self, target: Target) -> None:
+        """It may be this that starts the process, which gets its usual time: calls may be waiting on it."""
+        contact, patience = self._line.contact(target, "probe"), min(target.silence, _LONGEST_WAIT_SECONDS)
+        try:
+            async with asyncio.timeout(patience):
+                (
+                    await contact.send(
+                        target.upstream, Request("POST", "/", Headers(), _PING, target.silence)
+                    )
+                ).close()
+        except TimeoutError:
+            contact.broke(WentSilent(patience))
+        contact.conclude()
 
 
 async def _hear_out(reply: Reply) -> None:

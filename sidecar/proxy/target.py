@@ -78,7 +78,12 @@ class Target:
         if self.config.url is None:
             return self.upstream
         make_wire = partial(Wire, self.url, self.upstream, self._most_bytes)
-        recipe = (self.config.url, self._most_bytes)
+        # A server may tie its session to whoever it was told had opened it.
+        identity = (
+            caller.credentials.get(self.name),
+            self.config.forward_identity and [g.name for g in caller.groups],
+        )
+        recipe = (self.config.url, self._most_bytes, identity)
         return Bridge(self._peers.session(self.name, caller.id, make_wire, recipe), hold)
 
     def add_credentials(self, headers: Headers, caller: Caller | None) -> None:

@@ -21,7 +21,7 @@ async def enforce(exchange: Exchange, catalog: Catalog) -> None:
     for tool in dict.fromkeys(message.tool for message in messages if message.tool is not None):
         await _check_call(exchange, tool, policy, catalog)
     # On a stream that is listened to or replayed, any response may be a list.
-    if not messages or any(message.method == "tools/list" for message in messages):
+    if exchange.method != "POST" or any(message.method == "tools/list" for message in messages):
         exchange.editors.append(partial(_hide_forbidden, policy))
 
 

@@ -18,6 +18,8 @@ class Dropped(UpstreamError):
 
 
 class HttpReply:
+    is_from_target = True
+
     __slots__ = (
         "_buffered",
         "_chunks",
@@ -144,6 +146,9 @@ class Connection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        if transport.get_extra_info("ssl_object"):
+            # Paused, a TLS transport reads ahead, and throws away what it holds on meeting the end.
+            transport.set_read_buffer_limits(high=1, low=0)  # type: ignore[attr-defined]
 
     def data_received(self, data: bytes) -> None:
         reply = self._reply

@@ -63,6 +63,8 @@ async def _ask(connection: Connection, request: Request) -> HttpReply:
 class _Decoded:
     """The reply of a target that compressed it though asked not to."""
 
+    is_from_target = True
+
     def __init__(self, reply: Reply, decoder: coding.Decoder) -> None:
         self.status = reply.status
         self.headers = reply.headers.copy()

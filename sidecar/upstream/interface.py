@@ -30,6 +30,10 @@ class Reply(Protocol):
     status: int
     headers: Headers
 
+    @property
+    def is_from_target(self) -> bool:
+        """False where the gateway answered for it, which says nothing of its health."""
+
     def take_whole(self) -> bytes | None:
         """The body, if all of it has already come."""
 

@@ -336,3 +336,31 @@ def takes_a_lock(lock: threading.Thread):
 def test_a_function_that_cannot_be_a_tool_is_refused_at_once(tools, error, words):
     with pytest.raises(error, match=words):
         Gateway(tools)
+
+
+async def test_a_failure_inside_a_tools_task_group_is_a_tool_error():
+    async def fail():
+        raise KeyError
+
+    async def fan_out():
+        async with asyncio.TaskGroup() as group:
+            group.create_task(fail())
+
+    assert text(await outcome(fan_out)) == "The tool fan_out failed."
+
+
+async def test_a_generator_runs_off_the_loop():
+    def threads():
+        yield threading.current_thread().name
+
+    assert json.loads(text(await outcome(threads))) == ["sidecar-tool"]
+
+
+async def test_a_strict_model_takes_what_json_can_say():
+    class Trip(BaseModel, strict=True):
+        day: datetime.date
+
+    def year(trip: Trip):
+        return trip.day.year
+
+    assert text(await outcome(year, trip={"day": "2030-01-02"})) == "2030"

@@ -230,3 +230,15 @@ async def test_a_server_that_the_caller_cannot_reach_takes_no_name_from_one_it_c
 
     assert await names(gateway) == ["a_b_c"]
     assert (await result_of(gateway, "a_b_c"))["port"] == servers["a"].port
+
+
+@pytest.mark.parametrize("schema", [None, {}])
+async def test_a_tool_with_an_empty_schema_is_given_one_that_clients_accept(gateway, target, schema):
+    target.lists["tools"] = [{"name": "sloppy", "inputSchema": schema}]
+
+    assert (await listing(gateway))["tools"] == [{"name": "search_sloppy", "inputSchema": {"type": "object"}}]
+
+
+async def test_a_server_that_offers_no_prompts_is_not_asked_for_them(gateway, target):
+    assert "_meta" not in await listing(gateway, "prompts")
+    assert not target.received("prompts/list")

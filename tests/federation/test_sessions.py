@@ -5,11 +5,13 @@ import asyncio
 import pytest
 from aiohttp import web
 
+from sidecar.config import from_mapping
 from sidecar.peers import registry
 from tests.support import rpc
 from tests.support.fake_mcp_server import FakeMcpServer
-from tests.support.gateway import BOB, wire
+from tests.support.gateway import BOB, configuration, wire
 from tests.support.one_endpoint import ONE, call, result_of
+from tests.support.sse import EVENT_STREAM, event
 from tests.support.waiting import wait_until
 
 
@@ -127,3 +129,55 @@ async def test_a_request_that_outlives_a_reload_does_not_pin_the_old_address(gat
     assert (await slow.ask(request[-1:])).json["result"]["port"] == target.port
     assert (await result_of(gateway, "search_echo"))["port"] == moved.port
     await wait_until(lambda: not target.sessions)
+
+
+async def test_a_tools_own_talk_of_a_session_does_not_run_it_twice(gateway, target):
+    async def reject(arrival):
+        return web.json_response(
+            rpc.error(-32000, "Checkout session cs_1 has expired", arrival.json["id"]), status=400
+        )
+
+    target.on_call = reject
+
+    assert (await call(gateway, "search_echo")).error["code"] == -32000
+    assert len(target.received("tools/call")) == 1
+
+
+async def test_a_changed_credential_gets_a_new_session(start_gateway, target):
+    server = {"perUserAuth": {"consentUrl": "https://portal.example.com"}}
+    gateway = await start_gateway(server=server, alice={"credentials": {"search": "old"}})
+    await result_of(gateway, "search_echo")
+
+    changed = configuration(target.url, server=server, alice={"credentials": {"search": "new"}})
+    gateway.replica.reload(from_mapping(changed).config)
+    await result_of(gateway, "search_echo")
+
+    assert len(set(sessions_of_calls(target))) == 2
+
+
+async def test_a_stalled_handshake_is_given_up_long_before_the_request_timeout(gateway, target, monkeypatch):
+    monkeypatch.setattr(registry, "HANDSHAKE_SECONDS", 0.3)
+    target.hangs()
+    assert (await call(gateway, "search_echo")).status == 502
+
+    target.recovers()
+    assert (await call(gateway, "search_echo")).status == 200
+
+
+async def test_a_configured_header_may_begin_with_mcp(start_gateway, target):
+    await result_of(await start_gateway(server={"headers": {"MCP-API-Key": "secret"}}), "search_echo")
+
+    assert {arrival.headers.get("MCP-API-Key") for arrival in target.arrivals} == {"secret"}
+
+
+async def test_a_long_call_is_polled_until_it_has_its_answer(gateway, target):
+    await result_of(gateway, "search_echo")
+    bodies = [b"id: 1\ndata:\n\n", b"", event(rpc.result({"content": [], "done": True}))]
+
+    async def next_body(arrival):
+        return web.Response(body=bodies.pop(0), content_type=EVENT_STREAM)
+
+    target.handler = next_body
+
+    assert (await result_of(gateway, "search_echo"))["done"]
+    assert target.last.headers["Last-Event-ID"] == "1"

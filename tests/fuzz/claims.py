@@ -10,7 +10,7 @@ from urllib.parse import parse_qs, unquote
 
 from sidecar.access.seals import seal, unseal
 from sidecar.config import parse_duration
-from sidecar.protocol import address, coding, jsonrpc, rejections, sse
+from sidecar.protocol import address, coding, jsonrpc, outline, rejections, sse
 from sidecar.protocol.refusal import Refusal
 
 SECRETS = [b"the fleet's secret"]
@@ -136,3 +136,23 @@ def decoding_ignores_splits(data, sizes):
     assert decoded(gzip.compress(data) * 2, sizes) == data * 2
     with suppress(coding.CorruptBody):
         decoded(data, sizes)
+
+
+def emptied(value, levels):
+    if isinstance(value, list):
+        return [emptied(each, levels - 1) for each in value] if levels else []
+    if isinstance(value, dict):
+        return {key: emptied(each, levels - 1) for key, each in value.items()} if levels else {}
+    return value
+
+
+def an_outline_is_the_document_less_its_depths(text):
+    skimmed, is_whole = outline.outline(text, 2, 128, 10**6)
+    try:
+        document = json.loads(text, parse_constant=str)
+    except (ValueError, RecursionError):
+        return
+    if text.count("[") + text.count("{") <= 128:
+        assert is_whole
+    if is_whole:
+        assert json.loads(skimmed, parse_constant=str) == emptied(document, 2)

@@ -256,3 +256,10 @@ async def test_a_stream_that_filters_by_the_old_rules_ends(start_gateway, target
     stream = await gateway.stream()
     gateway.reload(target.url, group=READ_ONLY)
     assert await stream.rest() == []
+
+
+async def test_a_body_on_a_get_does_not_turn_the_filter_off(start_gateway, target):
+    target.streams(event(FULL_LIST))
+    gateway = await start_gateway(group=NO_DELETE)
+    reply = await gateway.request("GET", SERVER, rpc.notification("notifications/initialized"))
+    assert names_in(reply.events[0].json) == THE_REST

@@ -270,3 +270,11 @@ async def test_a_probe_finds_a_frozen_process(start_command, impatient, clock):
         return (await health_of(command.gateway, "cmd"))["state"] == "unhealthy"
 
     await wait_until(is_unhealthy)
+
+
+async def test_what_the_gateway_answers_itself_says_nothing_of_health(start_command):
+    command = await start_command({"command": "no-such-command"}, targetHealth={"failureThreshold": 1})
+    await command.call("about")
+
+    assert (await command.post(rpc.notification("notifications/cancelled", {"requestId": 1}))).status == 202
+    assert (await health_of(command.gateway, "cmd"))["state"] == "unhealthy"

@@ -81,3 +81,17 @@ def test_gzip_decodes_the_same_under_any_split(data, sizes):
 
 def test_a_body_that_inflates_greatly_comes_in_small_pieces():
     claims.decoding_ignores_splits(bytes(2**21), [])
+
+
+AWKWARD_TEXT = joined('"', "\\", "[", "]", "{", "}", ",", "a")
+
+
+@given(
+    st.recursive(
+        AWKWARD_TEXT | st.integers(),
+        lambda each: st.lists(each) | st.dictionaries(AWKWARD_TEXT, each),
+        max_leaves=10,
+    )
+)
+def test_an_outline_is_the_document_less_its_depths(document):
+    claims.an_outline_is_the_document_less_its_depths(json.dumps(document))

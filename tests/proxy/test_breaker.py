@@ -182,3 +182,12 @@ async def test_one_callers_slow_tool_does_not_shut_out_the_rest(
     give_up.set()
     await slow_calls
     assert (await breaker_of(gateway), (await health_of(gateway))["state"]) == (state, "unhealthy")
+
+
+async def test_failures_between_streams_that_still_run_are_not_in_a_row(gateway, target):
+    for _ in range(6):
+        target.streams(rpc.progress(), forever)
+        assert (await gateway.stream(SERVER, rpc.call())).response.status == 200
+        target.answers(b"", 503)
+        await gateway.call()
+    assert len(target.arrivals) == 12

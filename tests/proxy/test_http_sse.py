@@ -213,4 +213,5 @@ async def test_a_client_that_leaves_its_stream_unread_cannot_have_refusals_pile_
     gateway = await start_gateway(alice=ONE_CALL)
     _, endpoint = await connect(gateway)
     await gateway.call(endpoint)
-    assert (await gateway.statuses(40, endpoint, id="x" * 500_000))[-1] == 429
+    batch = [rpc.call(id=f"{number:4000}") for number in range(125)]
+    assert [(await gateway.post(endpoint, batch)).status for _ in range(40)][-1] == 429

@@ -49,7 +49,7 @@ async def test_keys_that_decide_nothing_may_repeat_and_pass_byte_for_byte(gatewa
 async def test_nesting_may_reach_128_levels_and_no_more(gateway, target):
     assert (await gateway.post(SERVER, nested(128))).status == 200
     assert_rpc_refusal(await gateway.post(SERVER, nested(129)), 400, 1)
-    assert_rpc_refusal(await gateway.post(SERVER, nested(100_000)), 400, None)
+    assert_rpc_refusal(await gateway.post(SERVER, nested(100_000)), 400, 1)
     assert len(target.arrivals) == 1
 
 
@@ -91,3 +91,21 @@ async def test_a_batch_counts_in_any_encoding_that_a_target_would_detect(start_g
     body = json.dumps([rpc.call(id=1), rpc.call(id=2)]).encode(encoding)
     assert (await gateway.post(SERVER, body)).status == 429
     assert not target.arrivals
+
+
+async def test_a_key_that_is_doubled_behind_a_large_value_is_still_seen(gateway, target):
+    body = f'{{{CALL}, "params": {{"name": "a", "arguments": [{"[]," * 50_000}"]}}"], "name": "b"}}}}'
+    assert_rpc_refusal(await gateway.post(SERVER, body.encode()), 400, 1)
+    assert not target.arrivals
+
+
+async def test_countless_values_pass_directly_but_not_where_they_would_be_parsed(gateway, target):
+    body = f'{{{CALL}, "params": {{"name": "search_a", "arguments": [{"0," * 1_100_000}0]}}}}'.encode()
+    assert (await gateway.post(SERVER, body)).status == 200
+    assert_rpc_refusal(await gateway.post("/mcp", body), 413, 1)
+    assert len(target.arrivals) == 1
+
+
+async def test_an_id_too_long_to_keep_is_refused(gateway):
+    assert (await gateway.call(id="x" * 4096)).status == 200
+    assert_rpc_refusal(await gateway.call(id="x" * 4097), 413, None)
