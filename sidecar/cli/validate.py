@@ -24,4 +24,4 @@ def validate(config_file: Path | None) -> None:
         "user": len(checked.users.inline),
     }
     contents = ", ".join(f"{count} {noun}{'s' * (count != 1)}" for noun, count in counts.items())
-    click.echo(f"The configuration is valid: {contents}; {'Redis' if checked.redis else 'embedded'} store.")
+    click.echo(f"The configuration is valid: {contents}; state in {'Redis' if checked.redis else 'memory'}.")

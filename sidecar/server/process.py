@@ -60,7 +60,6 @@ async def _serve(replica: Replica, reloader: Reloader, drain_delay: float, shutd
     loop.add_signal_handler(signal.SIGINT, stop, 0.0)
     loop.add_signal_handler(signal.SIGHUP, reloader.ask)
     await replica.start()
-    gc.set_threshold(20_000)  # At the default, the objects of requests in flight are walked again and again.
     gc.freeze()  # What start-up made lives for good, so collections need not walk it again.
     addresses.info("listening on %s", _url(replica.address))
     if replica.metrics_address:

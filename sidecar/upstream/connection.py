@@ -61,6 +61,8 @@ class HttpReply:
     def close(self) -> None:
         if self._connection:
             self._connection.fail(UpstreamError("was hung up on"))
+        elif self._error:  # Once raised, its traceback holds this reply and the request's body in a cycle.
+            self._error = UpstreamError(str(self._error))
 
     def receive(self, chunk: bytes) -> None:
         self._chunks.append(chunk)
