@@ -48,7 +48,7 @@ benchmark-memory: .venv/.installed ## Measure the gateway's growth while it rela
 	$(BIN)/python -m benchmarks.relay_memory
 
 benchmark-parsers: .venv/.installed ## Show that the parsers' cost is linear from 3 MB to 30 MB
-	$(BIN)/python -m benchmarks.parser_scaling
+	MALLOC_MMAP_THRESHOLD_=131072 $(BIN)/python -m benchmarks.parser_scaling
 
 soak: .venv/.installed ## Load three replicas for ten minutes of kills and freezes; SOAK_ARGS="--seconds 60 --seed 2"
 	$(BIN)/python -m benchmarks.soak $(SOAK_ARGS)

@@ -1,6 +1,7 @@
 """Whether the parsers' time and memory grow in line with their input, from 3 MB to 30 MB.
 
 Run it with `make benchmark-parsers`. The exit status is 1 when ten times the input costs over twenty times.
+The target fixes glibc's mmap threshold. Left to adapt, it reuses warm pages for 3 MB but not for 30 MB.
 """
 
 import gzip

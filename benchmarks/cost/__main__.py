@@ -106,8 +106,8 @@ def main(rounds, seconds):
 
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks.cost", description=__doc__)
-parser.add_argument("--rounds", type=int, default=5)
-parser.add_argument("--seconds", type=int, default=5, help="of load on each proxy in each round")
+parser.add_argument("--rounds", type=int, default=9)
+parser.add_argument("--seconds", type=int, default=4, help="of load on each proxy in each round")
 options = parser.parse_args()
 if not (shutil.which("wrk") and shutil.which("redis-server")) or len(os.sched_getaffinity(0)) < 2:
     sys.exit("This needs two cores, wrk and redis-server: apt-get install wrk redis-server")

@@ -55,9 +55,12 @@ class Event:
 def parse(raw: bytes) -> Event:
     name, data, event_id = b"", [], b""
     for line in raw.removeprefix(_BYTE_ORDER_MARK).splitlines():
+        if line.startswith(b"data: "):  # Nearly every line, and it may be large, so it is copied once.
+            data.append(line[6:])
+            continue
         field, _, value = line.partition(b":")
         if field == b"data":
-            data.append(value.removeprefix(b" "))
+            data.append(value)
         elif field == b"event":
             name = value.removeprefix(b" ")
         elif field == b"id":
