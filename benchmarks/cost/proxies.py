@@ -84,7 +84,8 @@ class FastMcp(ServerProcess):
     def command(self):
         program = (
             f"from fastmcp.server import create_proxy; create_proxy('{self._target.url}/mcp').run('http', "
-            f"port={self.port}, stateless_http=True, json_response=True, show_banner=False, log_level='error')"
+            f"port={self.port}, stateless_http=True, json_response=True, "
+            "show_banner=False, log_level='error')"
         )
         return [TOOLS / "fastmcp/bin/python", "-c", program]
 
