@@ -11,7 +11,8 @@ from sidecar.server.replica import Replica
 
 _REACHED_AT = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
 _EVERYTHING = "(embedded)"
-_SHARE_TO_WAIT = 0.9  # Of close_timeout. The rest is for killing, and for timers that fire late.
+# Shares of close_timeout: to end in good order, and then to see killed commands go. The rest is margin.
+_SHARE_TO_WAIT, _SHARE_TO_REAP = 0.75, 0.15
 
 
 class Gateway:
@@ -88,6 +89,7 @@ class Gateway:
             await asyncio.wait([self._tidying], timeout=self._close_timeout * _SHARE_TO_WAIT)
         finally:
             replica.kill_commands()
+        await asyncio.wait([self._tidying], timeout=self._close_timeout * _SHARE_TO_REAP)
 
 
 def _private_config(given: Mapping[str, Any], address: Address) -> Config:

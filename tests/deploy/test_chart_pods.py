@@ -168,4 +168,4 @@ async def test_an_outside_redis_and_every_secret_can_come_from_existing_secrets(
             reply = await http.post(f"{gateway.url}/mcp/tools", json=rpc.call(), headers=bearer("my-key"))
             assert await reply.json() == rpc.result()
         assert target.last.headers["Authorization"] == "Bearer my-token"
-        assert redis.client(password=entries["redis"]).keys("*mcp:tools*")
+        assert redis.client(password=entries["redis"]).hexists("sidecar:{v1}:counts", "mcp:tools")

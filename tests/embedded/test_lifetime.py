@@ -279,7 +279,7 @@ async def main():
         async with aiohttp.request("POST", gateway.url, json=request) as response:
             return await response.json()
 
-    async with Gateway([stuck], CONFIG, close_timeout=0.4) as gateway:
+    async with Gateway([stuck], CONFIG, close_timeout=1.6) as gateway:
         print((await call("cmd_about"))["result"]["pid"], flush=True)
         calling = asyncio.create_task(call("stuck"))
         await asyncio.to_thread(began.wait)
