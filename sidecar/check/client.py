@@ -53,9 +53,8 @@ class Client:
     async def describe(self) -> Json:
         with self._explaining():
             said = await self._peer.describe(self._question("initialize", {}))
-        stateless_info = eras.meta(said).get("io.modelcontextprotocol/serverInfo")
         return {
-            "serverInfo": said.get("serverInfo") or stateless_info,
+            "serverInfo": eras.server_info(said),
             "protocolVersion": said.get("protocolVersion") or mcp.STATELESS_VERSION,
         }
 
