@@ -120,6 +120,7 @@ async def _attempt(exchange: Exchange, steps: Callable[[Exchange], Awaitable[Non
     try:
         await steps(exchange)
     except Refusal as refusal:
+        refusal.__context__ = None  # Tracebacks would hold the request's body in a cycle.
         return refusal.with_traceback(None)
     except asyncio.CancelledError:
         if exchange.interruption is None or exchange.task is None or exchange.task.uncancel():

@@ -9,6 +9,9 @@ from tests.check.command import calling, check, configured, report
 from tests.check.scripted import ScriptedServer, rpc_error, tool
 from tests.support.certificates import self_signed
 
+# Deep enough to overflow the stack in a report, and not so deep that it cannot be parsed.
+TOO_DEEP = 700 if sys.version_info < (3, 12) else 1200
+
 
 def assert_fails_with_one_line(result, words):
     assert (result.exit_code, result.stdout) == (1, "")
@@ -73,7 +76,7 @@ async def test_a_url_that_gives_a_web_page(target, status, words):
         ({"result": {"tools": {}}}, "did not list its tools"),
         ({"result": {"tools": [tool()], "nextCursor": "again"}}, "pages that never end"),
         (
-            lambda _: web.Response(text='{"result": {"tools": %s}}' % ("[" * 700 + "]" * 700)),
+            lambda _: web.Response(text='{"result": {"tools": %s}}' % ("[" * TOO_DEEP + "]" * TOO_DEEP)),
             "nests too deeply",
         ),
     ],
