@@ -8,6 +8,4 @@ Matcher = Callable[[str], object]
 
 
 def any_of(globs: Iterable[str]) -> Matcher:
-    # Go negates a class with ^ where Python has !.
-    patterns = [translate(glob.replace("[^", "[!")) for glob in globs]
-    return re.compile("|".join(patterns) or "(?!)").match
+    return re.compile("|".join(map(translate, globs)) or "(?!)").match

@@ -22,8 +22,10 @@ def check_roster(document: Any, users_document: Any, references: References, rep
     users = block_at(document, "users")
     inline = _entries(users.get("inline"), ("users", "inline"))
     from_file = _entries(users_document.get("users"), (*USERS_FILE, "users"))
-    replaced = [entry.get("name") for entry in from_file.values()]
-    final = {path: entry for path, entry in inline.items() if entry.get("name") not in replaced} | from_file
+    replaced = {str(entry.get("name")) for entry in from_file.values()}
+    final = {
+        path: entry for path, entry in inline.items() if str(entry.get("name")) not in replaced
+    } | from_file
 
     for path, group in _memberships(users, inline | from_file):
         _check_group(path, group, block_at(document, "groups"), report)
