@@ -42,10 +42,17 @@ class Ledger:
         self._month = 0
 
     def tally(self, key: str, second: int) -> Tally:
-        tally = self.tallies.get(key)
-        if tally is None:
-            self._forget_past_months(second)
-            tally = self.tallies[key] = Tally()
+        tally = self.tallies.get(key) or self._begin_tally(key, second)
+        if tally.at < second:
+            tally.turn(second)
+        return tally
+
+    def adopt(self, key: str, row: list[int], second: int) -> Tally:
+        """Take over a tally as lua/windows.lua stores it, which says nothing of slots."""
+        tally = self.tallies.get(key) or self._begin_tally(key, second)
+        tally.born, tally.at = row.pop(), row.pop()
+        row.append(0)
+        tally.counts[:] = row  # In place: a new list for each caller would keep the cycle collector busy.
         if tally.at < second:
             tally.turn(second)
         return tally
@@ -95,6 +102,11 @@ class Ledger:
     def _untouched(self, standing: Standing, second: int) -> Standing:
         used = self.tally(standing.scope.key, second).counts[standing.measure]
         return standing._replace(remaining=max(standing.limit - used, 0))
+
+    def _begin_tally(self, key: str, second: int) -> Tally:
+        self._forget_past_months(second)
+        tally = self.tallies[key] = Tally()
+        return tally
 
     def _forget_past_months(self, second: int) -> None:
         month = windows.starts(second)[-1]

@@ -2,12 +2,13 @@
 
 import secrets
 from collections import deque
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
+import orjson
+
 from sidecar.state.ledger import Ledger, Tally
-from sidecar.state.limits import MEASURES, SLOTS, Charge, Scope, Verdict
+from sidecar.state.limits import SLOTS, Charge, Scope, Verdict
 from sidecar.state.redis_link import Deadline, Link, Script
 
 _ADMIT = Script("windows", "admit")
@@ -15,7 +16,6 @@ _USAGE = Script("windows", "usage")
 _RENEW = Script("windows", "renew")
 _RESTORE = Script("windows", "restore")
 
-_ROW = len(MEASURES) + 1  # A scope's counts, then when its tally was born.
 _SCOPES_PER_CALL = 200  # Keeps any one script short.
 _MOST_RELEASES = 10_000  # A release that is dropped in a long outage has expired by its end.
 
@@ -42,20 +42,22 @@ class Counters:
 
     async def admit(self, charges: Sequence[Charge], deadline: Deadline) -> list[Verdict]:
         """One round trip for all of `charges`, and for the releases that wait."""
-        keys = [self._counts_key]
-        numbers: dict[Scope, int] = {}
-        names, bounds, encoded = [], [], []
+        # What charges have in common is sent once, and numbered from 1 as Lua does.
+        scopes: dict[str, int] = {}
+        limits: dict[tuple[int, ...], int] = {}
+        capped: dict[str, int] = {}
+        encoded = []
         for charge in charges:
             row: list[object] = [charge.lease]
             for scope, cost in charge.costs:
-                if scope not in numbers:
-                    names.append(scope.key)
-                    numbers[scope] = len(names)
-                    if scope.limits[SLOTS]:
-                        keys.append(self._slots_prefix + scope.key)
-                    bounds.append((len(keys) if scope.limits[SLOTS] else 0, *_flat(scope.bounds)))
-                row += (numbers[scope], cost)
+                number = scopes.setdefault(scope.key, len(scopes) + 1)
+                row += (number, limits.setdefault(scope.limits, len(limits) + 1), cost)
+                if scope.limits[SLOTS]:
+                    capped[scope.key] = number
             encoded.append(row)
+        keys = [self._counts_key]
+        for key in capped:
+            keys.append(self._slots_prefix + key)
 
         released = list(self._releases)
         self._releases.clear()
@@ -64,12 +66,15 @@ class Counters:
             for scope in charge.capped:
                 keys.append(self._slots_prefix + scope.key)
                 releases.append((len(keys), charge.lease))
+        request = (releases, list(scopes), list(capped.values()), list(limits), encoded)
         try:
-            second, rows = await self._link.run(_ADMIT, keys, (releases, names, bounds, encoded), deadline)
+            second, (stored, slots) = await self._link.run(_ADMIT, keys, request, deadline)
         except BaseException:
             self._releases.extend(released)
             raise
-        self._remember(names, rows, second)
+        self._remember(scopes, stored, second)
+        if capped:
+            self._remember_slots(capped, slots)
         return [self._ledger.admit(charge, second) for charge in charges]
 
     def admit_alone(self, charge: Charge) -> Verdict:
@@ -105,9 +110,10 @@ class Counters:
             names = [scope.key for scope in batch]
             keys = [self._counts_key, *(self._slots_prefix + name for name in names)]
             async with self._link.deadline() as deadline:
-                second, rows = await self._link.run(_USAGE, keys, names, deadline)
-            self._remember(names, rows, second)
-            counts += (rows[at : at + len(MEASURES)] for at in range(0, len(rows), _ROW))
+                second, (stored, slots) = await self._link.run(_USAGE, keys, names, deadline)
+            self._remember(names, stored, second)
+            self._remember_slots(names, slots)
+            counts += (tuple(self._ledger.tallies[name].counts) for name in names)
         return counts
 
     def last_known(self, scopes: Sequence[Scope]) -> list[Sequence[int]]:
@@ -141,24 +147,20 @@ class Counters:
             scope_keys, request, receipt = self._unconfirmed
             keys = [self._counts_key, receipt]
             async with self._link.deadline() as deadline:
-                second, rows = await self._link.run(_RESTORE, keys, request, deadline)
+                second, stored = await self._link.run(_RESTORE, keys, request, deadline)
             self._unconfirmed = None
-            self._remember(scope_keys, rows, second)
+            self._remember(scope_keys, stored, second)
             self._ledger.count_own_slots_only()
 
-    def _remember(self, scope_keys: Sequence[str], rows: list[int], second: int) -> None:
-        for at, key in zip(range(0, len(rows), _ROW), scope_keys, strict=True):
-            tally = self._ledger.tally(key, second)
-            *tally.counts, tally.born = rows[at : at + _ROW]
-            tally.at = second
+    def _remember(self, scope_keys: Iterable[str], stored: bytes, second: int) -> None:
+        for key, row in zip(scope_keys, orjson.loads(stored), strict=True):
+            tally = self._ledger.adopt(key, row, second)
             if key in self._admitted_alone:
                 tally.absorb(self._admitted_alone[key])
 
-
-@lru_cache(maxsize=1024)
-def _flat(bounds: tuple[tuple[int, int], ...]) -> tuple[int, ...]:
-    """As admit.lua reads them, where measures are numbered from 1."""
-    return tuple(number for measure, limit in bounds for number in (measure + 1, limit))
+    def _remember_slots(self, scope_keys: Iterable[str], taken: list[int]) -> None:
+        for key, slots in zip(scope_keys, taken, strict=True):
+            self._ledger.tallies[key].counts[SLOTS] = slots
 
 
 def _in_batches(items: Sequence[_T]) -> Iterator[Sequence[_T]]:

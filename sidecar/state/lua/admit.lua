@@ -1,32 +1,35 @@
 -- Frees slots, then decides a batch of charges in order, each over all of its scopes at once.
 -- Returns the counts from before the charges, from which the replica works out the same verdicts.
-local releases, names, bounds, charges = request[1], request[2], request[3], request[4]
+local releases, names, capped, all_limits, charges = unpack(request)
+local SLOTS = WINDOWS + 1
 
 for _, release in ipairs(releases) do
   redis.call('ZREM', KEYS[release[1]], release[2])
 end
 
--- A scope's bounds are {the number of its slots' key or 0, measure, limit, measure, limit, ...}.
--- Across a reload, one batch may name a scope twice, with different bounds over the same counts.
-local tallies, rows = load(names), {}
-for scope, name in ipairs(names) do
-  local slots_key = KEYS[bounds[scope][1]]
-  if slots_key then
-    redis.call('ZREMRANGEBYSCORE', slots_key, '-inf', whole(second))
-    tallies[name][SLOTS] = redis.call('ZCARD', slots_key)
-  end
-  report(tallies[name], rows)
+-- `capped` numbers the scopes that have slots. The keys of those follow the first.
+local tallies, stored = load(names)
+local slots_keys, slots, slots_before = {}, {}, {}
+for number, scope in ipairs(capped) do
+  slots_keys[scope] = KEYS[number + 1]
+  redis.call('ZREMRANGEBYSCORE', slots_keys[scope], '-inf', whole(second))
+  slots[scope] = redis.call('ZCARD', slots_keys[scope])
+  slots_before[number] = slots[scope]
 end
 
--- A charge is {lease, scope, cost, scope, cost, ...}.
+-- A charge is {lease, scope, limits, cost, scope, limits, cost, ...}, and a limit of 0 is none.
+-- Limits go with the charge: across a reload, one batch may hold old and new ones for the same counts.
 local function fits(charge)
-  for at = 2, #charge, 2 do
-    local tally, own = tallies[names[charge[at]]], bounds[charge[at]]
-    for bound = 2, #own, 2 do
-      local measure = own[bound]
-      if tally[measure] + (measure == SLOTS and 1 or charge[at + 1]) > own[bound + 1] then
+  for at = 2, #charge, 3 do
+    local scope, limits, cost = charge[at], all_limits[charge[at + 1]], charge[at + 2]
+    local tally = tallies[scope]
+    for window = 1, WINDOWS do
+      if limits[window] > 0 and tally[window] + cost > limits[window] then
         return false
       end
+    end
+    if limits[SLOTS] > 0 and slots[scope] >= limits[SLOTS] then
+      return false
     end
   end
   return true
@@ -35,19 +38,19 @@ end
 local changed = {}
 for _, charge in ipairs(charges) do
   if fits(charge) then
-    for at = 2, #charge, 2 do
-      local name, cost, slots_key = names[charge[at]], charge[at + 1], KEYS[bounds[charge[at]][1]]
-      local tally = tallies[name]
+    for at = 2, #charge, 3 do
+      local scope, limits, cost = charge[at], all_limits[charge[at + 1]], charge[at + 2]
+      local tally = tallies[scope]
       for window = 1, WINDOWS do
         tally[window] = tally[window] + cost
       end
-      if slots_key then
-        tally[SLOTS] = tally[SLOTS] + 1
-        hold(slots_key, charge[1])
+      if limits[SLOTS] > 0 then
+        slots[scope] = slots[scope] + 1
+        hold(slots_keys[scope], charge[1])
       end
-      changed[name] = tally
+      changed[scope] = tally
     end
   end
 end
-save(changed)
-return reply(rows)
+save(names, changed)
+return reply({stored, slots_before})

@@ -6,11 +6,11 @@ local notes = {}
 -- Every replica saw some of the same past. `restored` is how much of it the tally holds, and `born` is
 -- when it began to count on top of that. So each part of the past is put back once, in any order.
 local function restore(name, tally, born, seen, alone)
-  local is_newer = tally.born > born
+  local is_newer = tally[BORN] > born
   local restored = tally
   if is_newer then
     local earlier = cjson.decode(redis.call('HGET', COUNTS, 'restored:' .. name) or '[0,[]]')
-    restored = turned(earlier[2], earlier[1])
+    restored = turn(earlier[2], earlier[1])
   end
 
   local past = {}
@@ -19,24 +19,25 @@ local function restore(name, tally, born, seen, alone)
     tally[window] = tally[window] + past[window] - restored[window] + alone[window]
   end
   if is_newer or may_be_behind then
-    tally.born = is_newer and tally.born or math.max(milliseconds, born + 1)
+    tally[BORN] = is_newer and tally[BORN] or math.max(milliseconds, born + 1)
     notes['restored:' .. name] = cjson.encode({second, past})
   end
 end
 
-local tallies, rows = load(names), {}
+local tallies = load(names)
 -- A replica that got no answer sends the same call again.
 if redis.call('SET', RECEIPT, '', 'NX', 'EX', RECEIPT_SECONDS) then
   for number, name in ipairs(names) do
     local born, at, seen, alone = unpack(known[number])
-    restore(name, tallies[name], born, turned(seen, at), turned(alone, at))
+    restore(name, tallies[number], born, turn(seen, at), turn(alone, at))
   end
-  save(tallies)
+  save(names, tallies)
   for field, note in pairs(notes) do
     redis.call('HSET', COUNTS, field, note)
   end
 end
-for _, name in ipairs(names) do
-  report(tallies[name], rows)
+local texts = {}
+for number, tally in ipairs(tallies) do
+  texts[number] = encode(tally)
 end
-return reply(rows)
+return reply(as_list(texts))

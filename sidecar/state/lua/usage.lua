@@ -1,7 +1,7 @@
 -- Reads the counts of the scopes that `request` names. The keys of their slots follow the first.
-local tallies, rows = load(request), {}
-for number, name in ipairs(request) do
-  tallies[name][SLOTS] = redis.call('ZCOUNT', KEYS[number + 1], '(' .. whole(second), '+inf')
-  report(tallies[name], rows)
+local _, stored = load(request)
+local slots = {}
+for number = 1, #request do
+  slots[number] = redis.call('ZCOUNT', KEYS[number + 1], '(' .. whole(second), '+inf')
 end
-return reply(rows)
+return reply({stored, slots})

@@ -1,7 +1,7 @@
 -- Every scope is a field of one hash, so a batch takes one read and one write however many it touches.
--- A count holds as long as `at` lies within its window, as in ledger.py.
+-- Its tally is {a count for each window, at, born}. A count holds while `at` lies in its window, as in ledger.py.
 local COUNTS = KEYS[1]
-local WINDOWS, SLOTS = 5, 6
+local WINDOWS, AT, BORN = 5, 6, 7
 local LEASE_SECONDS = 20
 
 -- Years are counted from 1 March, which puts the leap day last.
@@ -19,19 +19,33 @@ local midnight = second - second % 86400
 local month_start = midnight - (day_of_month(math.floor(second / 86400)) - 1) * 86400
 local starts = {second, second - second % 60, second - second % 3600, midnight, month_start}
 
-local function turned(counts, at)
-  local current = {}
+-- Zeroes the counts whose windows have turned since `at`.
+local function turn(counts, at)
   for window = 1, WINDOWS do
-    current[window] = at >= starts[window] and counts[window] or 0
+    if at < starts[window] then
+      counts[window] = 0
+    end
   end
-  return current
+  return counts
+end
+
+local function encode(tally)
+  return string.format('[%d,%d,%d,%d,%d,%d,%d]', unpack(tally))
+end
+
+local function as_list(texts)
+  return '[' .. table.concat(texts, ',') .. ']'
 end
 
 -- Lua can pass only some thousands of arguments at once.
+local SLICE = 1000
 local function in_slices(command, arguments)
+  if #arguments <= SLICE then
+    return redis.call(command, COUNTS, unpack(arguments))
+  end
   local answers = {}
-  for first = 1, #arguments, 1000 do
-    local answer = redis.call(command, COUNTS, unpack(arguments, first, math.min(first + 999, #arguments)))
+  for first = 1, #arguments, SLICE do
+    local answer = redis.call(command, COUNTS, unpack(arguments, first, math.min(first + SLICE - 1, #arguments)))
     for _, value in ipairs(command == 'HMGET' and answer or {}) do
       answers[#answers + 1] = value
     end
@@ -41,29 +55,34 @@ end
 
 local purged_in
 
--- The tally of each of these scopes, by name.
+-- The tallies of these scopes, in order, and the JSON that they came from, which is cheap to reply with.
 local function load(names)
-  names[#names + 1] = 'month'
+  local count = #names
+  names[count + 1] = 'month'
   local stored = in_slices('HMGET', names)
-  purged_in, names[#names] = tonumber(stored[#names]) or 0, nil
-  local tallies = {}
-  for number, name in ipairs(names) do
-    local row = stored[number] and cjson.decode(stored[number]) or {0, 0, 0, 0, 0, 0, milliseconds}
-    local tally = turned(row, row[6])
-    tally.at, tally.born = math.max(row[6], second), row[7]
-    tallies[name] = tally
+  purged_in, names[count + 1], stored[count + 1] = tonumber(stored[count + 1]) or 0, nil, nil
+  for number = 1, count do
+    stored[number] = stored[number] or encode({0, 0, 0, 0, 0, 0, milliseconds})
   end
-  return tallies
+  local text = as_list(stored)
+  local tallies = cjson.decode(text)
+  for number = 1, count do
+    local tally = tallies[number]
+    if tally[AT] < second then
+      turn(tally, tally[AT])
+      tally[AT] = second
+    end
+  end
+  return tallies, text
 end
 
-local function save(tallies)
-  local fields = {}
-  for name, tally in pairs(tallies) do
-    fields[#fields + 1] = name
-    fields[#fields + 1] = string.format('[%d,%d,%d,%d,%d,%d,%d]',
-      tally[1], tally[2], tally[3], tally[4], tally[5], tally.at, tally.born)
+-- `changed` has tallies under their numbers in `names`.
+local function save(names, changed)
+  local fields, last = {}, 0
+  for number, tally in pairs(changed) do
+    fields[last + 1], fields[last + 2], last = names[number], encode(tally), last + 2
   end
-  if #fields == 0 then
+  if last == 0 then
     return
   end
   if purged_in < month_start then -- Every window turns with the month, so nothing older still counts.
@@ -73,16 +92,6 @@ local function save(tallies)
   end
   in_slices('HSET', fields)
   note_write()
-end
-
--- Appends the tally in the form that redis_counters.py reads.
-local function report(tally, rows)
-  local last = #rows
-  for window = 1, WINDOWS do
-    rows[last + window] = tally[window]
-  end
-  rows[last + SLOTS] = tally[SLOTS] or 0
-  rows[last + SLOTS + 1] = tally.born
 end
 
 local function hold(slots_key, lease)
