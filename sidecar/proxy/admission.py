@@ -77,7 +77,7 @@ class Admission:
 
     def _refusal(self, exchange: Exchange, exhausted: Standing) -> Refusal:
         kind, measure = exhausted.scope.kind, MEASURES[exhausted.measure]
-        self._metrics.rejections("user" if kind in _USER_KINDS else kind, measure).inc()
+        self._metrics.rejections.add("user" if kind in _USER_KINDS else kind, measure)
         owner = (
             f"{_OWNERS[kind]} {exhausted.scope.name}" if kind in _OWNERS else f"User {exchange.caller.name}"
         )

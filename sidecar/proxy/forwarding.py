@@ -39,7 +39,7 @@ class Forwarder:
     def _accept(self, exchange: Exchange, contact: Contact, reply: Reply) -> bool:
         """False if the gateway has answered in the reply's place."""
         exchange.target_status = reply.status
-        self._metrics.first_byte(exchange.target.kind, exchange.target.name).observe(contact.latency)
+        self._metrics.first_byte.observe(contact.latency, exchange.target.kind, exchange.target.name)
         if reply.status in (401, 403) and _stands_in_for_rejection(exchange, reply):
             return False
         if upkeep.asks_to_listen(exchange) and sse.is_stream(reply.headers.get("Content-Type", "")):
@@ -62,7 +62,7 @@ class Forwarder:
         target, reason = exchange.target, "upstream_failed"
         if isinstance(error, WentSilent):
             reason = "upstream_timeout"
-            self._metrics.watchdog_timeouts(target.kind, target.name).inc()
+            self._metrics.watchdog_timeouts.add(target.kind, target.name)
         return BadGateway(reason, f"The {target.title} {error}. Try again, or tell its operator.")
 
 

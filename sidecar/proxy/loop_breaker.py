@@ -74,7 +74,7 @@ class LoopBreaker:
             if not same or len(recent) < settings.limit:
                 return
             answers[call.id] = same[-1].as_open_circuit(call.tool, len(recent), settings.window)
-        self._metrics.loop_breaks(exchange.target.name).inc(len(calls))
+        self._metrics.loop_breaks.add(exchange.target.name, amount=len(calls))
         raise CircuitOpen(answers)
 
     async def _judge_reply(
@@ -105,7 +105,7 @@ class LoopBreaker:
         count = await Strikes(self._store, settings, call.subject).add(call.arguments, rejection)
         if count < settings.limit:
             return None
-        self._metrics.loop_breaks(exchange.target.name).inc()
+        self._metrics.loop_breaks.add(exchange.target.name)
         return rejection.as_open_circuit(call.tool, count, settings.window)
 
     # Over HTTP+SSE the answer passes whichever replica holds the stream, so a note tells it of the call.

@@ -47,7 +47,7 @@ class Reloader:
                 changed = [str(path) for path, digest in current.items() if digest != self._tried[path]]
                 log.debug("Reloading. Changed: %s", ", ".join(changed) or "no file")
                 is_reloaded = await self._reload(replica, current)
-                replica.metrics.reloads("success" if is_reloaded else "failure").inc()
+                replica.metrics.reloads.add("success" if is_reloaded else "failure")
                 replica.metrics.last_reload_successful.set(is_reloaded)
             earlier = current
 

@@ -133,7 +133,7 @@ class Replica:
             self.metrics.expect_target(target.kind, target.name)
 
     def _count_opening(self, target_key: str) -> None:
-        self.metrics.breaker_opened(*target_key.split(":", 1)).inc()
+        self.metrics.breaker_opened.add(*target_key.split(":", 1))
 
 
 async def _keep_alive(chore: Callable[[], Awaitable[None]]) -> None:

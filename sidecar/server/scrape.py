@@ -1,7 +1,7 @@
 """Serving /metrics: this replica's counters, and the gauges that are read at the moment of a scrape."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from ipaddress import ip_address
 
 from prometheus_client import Metric, generate_latest
@@ -90,11 +90,8 @@ class _Collected:
     def __init__(self, families: Iterable[Metric]) -> None:
         self._families = families
 
-    def collect(self) -> Iterator[Metric]:
-        for family in self._families:
-            # The library's own switch for these extra series is global, and an embedding application's.
-            family.samples = [sample for sample in family.samples if not sample.name.endswith("_created")]
-            yield family
+    def collect(self) -> Iterable[Metric]:
+        return self._families
 
 
 def _gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:

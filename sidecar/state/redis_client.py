@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+import hiredis
 from pydantic import SecretStr
 from redis.asyncio import ConnectionPool, Redis, RedisCluster, Sentinel
 from redis.asyncio.connection import AbstractConnection, Connection, SSLConnection, parse_url
@@ -50,13 +51,13 @@ class Dialler:
             self._has_answered = True
             return answer
 
-    async def _execute_directly(self, client: Redis, command: tuple[object, ...]) -> Any:
+    async def _execute_directly(self, client: Redis, command: tuple[Any, ...]) -> Any:
         """The client's layers and its pool cost more than the call, so one connection is kept at hand."""
         pool = client.connection_pool
         connection, self._at_hand = self._at_hand, None
         connection = connection or await pool.get_connection()  # type: ignore[no-untyped-call]
         try:
-            await connection.send_command(*command)
+            await connection.send_packed_command(hiredis.pack_command(command), check_health=False)
             return await connection.read_response()  # If cut short, it drops the connection.
         finally:
             if self._at_hand is None and self._client is client and connection.is_connected:

@@ -7,9 +7,10 @@ from typing import NamedTuple, TypeVar
 
 import orjson
 
+from sidecar.state.deadlines import Deadline
 from sidecar.state.ledger import Ledger, Tally
 from sidecar.state.limits import SLOTS, Charge, Scope, Verdict
-from sidecar.state.redis_link import Deadline, Link, Script
+from sidecar.state.redis_link import Link, Script
 
 _ADMIT = Script("windows", "admit")
 _USAGE = Script("windows", "usage")
@@ -101,7 +102,7 @@ class Counters:
             for scope in charge.capped:
                 leases.setdefault(self._slots_prefix + scope.key, []).append(charge.lease)
         for keys in _in_batches(list(leases)):
-            async with self._link.deadline() as deadline:
+            with self._link.deadline() as deadline:
                 await self._link.run(_RENEW, keys, [leases[key] for key in keys], deadline)
 
     async def usage(self, scopes: Sequence[Scope]) -> list[Sequence[int]]:
@@ -109,7 +110,7 @@ class Counters:
         for batch in _in_batches(scopes):
             names = [scope.key for scope in batch]
             keys = [self._counts_key, *(self._slots_prefix + name for name in names)]
-            async with self._link.deadline() as deadline:
+            with self._link.deadline() as deadline:
                 second, (stored, slots) = await self._link.run(_USAGE, keys, names, deadline)
             self._remember(names, stored, second)
             self._remember_slots(names, slots)
@@ -146,7 +147,7 @@ class Counters:
         if self._unconfirmed:
             scope_keys, request, receipt = self._unconfirmed
             keys = [self._counts_key, receipt]
-            async with self._link.deadline() as deadline:
+            with self._link.deadline() as deadline:
                 second, stored = await self._link.run(_RESTORE, keys, request, deadline)
             self._unconfirmed = None
             self._remember(scope_keys, stored, second)

@@ -1,6 +1,5 @@
 """Running scripts in Redis: on time or not at all, and keeping track of its clock."""
 
-import asyncio
 import hashlib
 import time
 from collections.abc import Callable, Sequence
@@ -11,6 +10,7 @@ import orjson
 from redis.exceptions import NoScriptError
 
 from sidecar.config import RedisConfig
+from sidecar.state.deadlines import Deadline, Deadlines
 from sidecar.state.redis_client import Dialler
 from sidecar.state.store import Clock, StoreDown
 
@@ -25,42 +25,6 @@ class Script:
         self.sha = hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
 
 
-class Deadline:
-    """A time limit that a stalled event loop does not use up, since a busy replica is no slow Redis."""
-
-    _STEPS = 5
-
-    def __init__(self, seconds: float) -> None:
-        self._step = seconds / self._STEPS
-        self._timeout = asyncio.timeout(None)
-        self._ends_at = 0.0
-
-    @property
-    def remaining(self) -> float:
-        """The least time that is left."""
-        return max(self._ends_at - time.monotonic(), (self._steps_left - 1) * self._step)
-
-    async def __aenter__(self) -> "Deadline":
-        await self._timeout.__aenter__()
-        self._count_down(self._STEPS)
-        return self
-
-    async def __aexit__(self, *error: Any) -> None:
-        self._timer.cancel()
-        try:
-            await self._timeout.__aexit__(*error)
-        except TimeoutError:
-            raise StoreDown(f"no answer within {self._step * self._STEPS * 1000:.0f} ms") from None
-
-    def _count_down(self, steps: int) -> None:
-        self._steps_left = steps
-        self._ends_at = time.monotonic() + steps * self._step
-        if steps:
-            self._timer = asyncio.get_running_loop().call_later(self._step, self._count_down, steps - 1)
-        else:
-            self._timeout.reschedule(0)
-
-
 class Link:
     def __init__(
         self,
@@ -73,6 +37,7 @@ class Link:
         self._clock = clock
         self._dialler = dialler
         self._record_duration = record_duration
+        self._deadlines = Deadlines(config.timeout)
         self._offset = time.time() - time.monotonic()
         self._epoch_key = self.key("epoch")
         self._epoch = ""
@@ -86,7 +51,7 @@ class Link:
         return self._clock() if self._clock else time.monotonic() + self._offset
 
     def deadline(self) -> Deadline:
-        return Deadline(self._config.timeout)
+        return Deadline(self._deadlines)
 
     def adopt_epoch(self, epoch: str) -> None:
         if epoch != self._epoch:
@@ -101,8 +66,13 @@ class Link:
             # A frozen Redis runs what it was sent once it thaws. By then this replica has decided alone.
             latest = self.now() + deadline.remaining
             call = (latest, epoch, self._serial, joining, self._clock() if self._clock else 0, request)
+            arguments = (len(keys) + 1, *keys, self._epoch_key, orjson.dumps(call))
             try:
-                status, second, micros, serial, result = await self._evaluate(script, keys, call)
+                try:
+                    answer = await self._dialler.execute("EVALSHA", script.sha, *arguments)
+                except NoScriptError:
+                    answer = await self._dialler.execute("EVAL", script.source, *arguments)
+                status, second, micros, serial, result = answer
             except Exception as fault:  # The client raises more kinds than its own, and none may escape.
                 raise StoreDown(str(fault) or type(fault).__name__) from None
             finally:
@@ -117,10 +87,3 @@ class Link:
                 if epoch == self._epoch and not joining:
                     self._serial = max(self._serial, serial)
                 return second, result
-
-    async def _evaluate(self, script: Script, keys: Sequence[str], call: object) -> Any:
-        arguments = (len(keys) + 1, *keys, self._epoch_key, orjson.dumps(call))
-        try:
-            return await self._dialler.execute("EVALSHA", script.sha, *arguments)
-        except NoScriptError:
-            return await self._dialler.execute("EVAL", script.source, *arguments)

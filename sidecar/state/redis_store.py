@@ -9,10 +9,11 @@ from contextlib import suppress
 from typing import Any
 
 from sidecar.config import RedisConfig
+from sidecar.state.deadlines import Deadline, Deadlines
 from sidecar.state.limits import Charge, Scope, Verdict
 from sidecar.state.redis_client import Dialler
 from sidecar.state.redis_counters import Counters
-from sidecar.state.redis_link import Deadline, Link, Script
+from sidecar.state.redis_link import Link, Script
 from sidecar.state.store import Clock, RecordChanges, StoreDown
 
 log = logging.getLogger(__name__)
@@ -111,7 +112,7 @@ class RedisStore:
         if not self.up:
             raise StoreDown("Redis is unavailable")
         try:
-            async with self._link.deadline() as deadline:
+            with self._link.deadline() as deadline:
                 _, result = await self._link.run(script, list(map(self._link.key, names)), request, deadline)
         except StoreDown as fault:
             self._go_alone(fault)
@@ -133,10 +134,11 @@ class RedisStore:
 
     async def _send(self, batch: _Batch) -> None:
         try:
-            async with self._link.deadline() as deadline, self._writing:
-                self._close_batch(batch)
-                if self.up:
-                    await self._decide([entry for entry in batch if not entry[1].done()], deadline)
+            with self._link.deadline() as deadline:
+                async with self._writing:
+                    self._close_batch(batch)
+                    if self.up:
+                        await self._decide([entry for entry in batch if not entry[1].done()], deadline)
         except StoreDown as fault:
             self._go_alone(fault)
         finally:
@@ -189,9 +191,9 @@ class RedisStore:
         try:
             async with self._writing:
                 await self._dialler.redial()
-            await self._heartbeat(Deadline(DIAL_SECONDS), joining=True)
+            await self._heartbeat(Deadline(Deadlines(DIAL_SECONDS)), joining=True)
             # A request may wait for one call and then make its own. Two must fit, or sharing would flap.
-            async with self._link.deadline() as deadline:
+            with self._link.deadline() as deadline:
                 for _ in range(2):
                     await self._counters.admit((), deadline)
             await self._counters.restore_all()
@@ -213,7 +215,7 @@ class RedisStore:
     async def _heartbeat(self, limit: Deadline, joining: bool = False) -> None:
         request = (secrets.token_hex(8), [secret.decode() for secret in self.secrets], secrets.token_hex(32))
         keys = [self._link.key("secrets")]
-        async with limit as deadline:
+        with limit as deadline:
             _, (epoch, known) = await self._link.run(_HEARTBEAT, keys, request, deadline, joining)
         self._link.adopt_epoch(epoch.decode())
         self.secrets = sorted(known)

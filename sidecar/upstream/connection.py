@@ -7,6 +7,7 @@ from typing import cast
 import httptools
 
 from sidecar.protocol.headers import Headers
+from sidecar.upstream.alarm import Alarm
 from sidecar.upstream.interface import UpstreamError, WentSilent
 
 _MOST_HEAD_BYTES = 256 * 1024
@@ -45,14 +46,14 @@ class HttpReply:
 
     async def wait_for_head(self) -> None:
         while not self.status:
-            await self._wait_for_news()
+            await self._news()
 
     def take_whole(self) -> bytes | None:
         return None if self._connection or self._error else self._take()
 
     async def read(self) -> bytes:
         while not self._chunks and (self._connection or self._error):
-            await self._wait_for_news()
+            await self._news()
         return self._take()
 
     def stop_watchdog(self) -> None:
@@ -79,6 +80,10 @@ class HttpReply:
         if self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
 
+    def cut_if_waiting(self) -> None:
+        if self._connection and self._silence and self._waiter and not self._waiter.done():
+            self._connection.fail(WentSilent(self._silence))
+
     def _take(self) -> bytes:
         data = b"".join(self._chunks)
         self._chunks.clear()
@@ -87,26 +92,20 @@ class HttpReply:
             self._connection.resume()
         return data
 
-    async def _wait_for_news(self) -> None:
+    def _news(self) -> "asyncio.Future[None]":
         if self._error:
             raise self._error
         self._waiter = self._loop.create_future()
-        watchdog = self._loop.call_later(self._silence, self._cut) if self._silence else None
-        try:
-            await self._waiter
-        finally:
-            if watchdog:
-                watchdog.cancel()
-
-    def _cut(self) -> None:
-        if self._connection and self._silence and self._waiter and not self._waiter.done():
-            self._connection.fail(WentSilent(self._silence))
+        if self._connection and self._silence:
+            self._connection.watchdog.set(self._silence)
+        return self._waiter
 
 
 class Connection(asyncio.Protocol):
     def __init__(self, loop: asyncio.AbstractEventLoop, on_idle: Callable[["Connection"], None]) -> None:
         self.loop = loop
         self.idle_since = 0.0
+        self.watchdog = Alarm(loop, self._heard_nothing)
         self._on_idle = on_idle
         self._parser: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)
         self._reply: HttpReply | None = None
@@ -167,6 +166,7 @@ class Connection(asyncio.Protocol):
 
     def connection_lost(self, error: Exception | None) -> None:
         self._parser = None  # It refers back to this connection.
+        self.watchdog.close()
         reply = self._reply
         if reply is None:
             return
@@ -177,6 +177,10 @@ class Connection(asyncio.Protocol):
             self.fail(UpstreamError("closed the connection in the middle of its reply"))
         else:
             self.fail(Dropped("closed the connection without answering"))
+
+    def _heard_nothing(self) -> None:
+        if self._reply:
+            self._reply.cut_if_waiting()
 
     # What the parser calls.
 

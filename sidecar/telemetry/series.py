@@ -1,0 +1,49 @@
+"""Counters and histograms for one event loop. The library's own take a lock and several objects a series."""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+
+from prometheus_client import Metric
+from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily
+from prometheus_client.registry import Collector
+
+
+class Counter(Collector):
+    def __init__(self, name: str, meaning: str, labels: Sequence[str]) -> None:
+        self._name, self._meaning, self._labels = name, meaning, labels
+        self._counts: dict[tuple[str | int, ...], int] = {}
+
+    def add(self, *labels: str | int, amount: int = 1) -> None:
+        self._counts[labels] = self._counts.get(labels, 0) + amount
+
+    def collect(self) -> Iterator[Metric]:
+        family = CounterMetricFamily(self._name, self._meaning, labels=self._labels)
+        for labels, count in self._counts.items():
+            family.add_metric([str(label) for label in labels], count)
+        yield family
+
+
+class Histogram(Collector):
+    def __init__(self, name: str, meaning: str, labels: Sequence[str], bounds: Sequence[float]) -> None:
+        self._name, self._meaning, self._labels = name, meaning, labels
+        self._bounds = [float(bound) for bound in bounds]
+        # For each series: the count between each two bounds, the count above them all, and then the sum.
+        self._rows: dict[tuple[str, ...], list[float]] = {}
+        if not labels:
+            self._begin_row(())
+
+    def observe(self, value: float, *labels: str) -> None:
+        row = self._rows.get(labels) or self._begin_row(labels)
+        row[bisect_left(self._bounds, value)] += 1
+        row[-1] += value
+
+    def collect(self) -> Iterator[Metric]:
+        family = HistogramMetricFamily(self._name, self._meaning, labels=self._labels)
+        names = [*map(str, self._bounds), "+Inf"]
+        for labels, (*counts, total) in self._rows.items():
+            family.add_metric(labels, list(zip(names, accumulate(counts), strict=True)), total)
+        yield family
+
+    def _begin_row(self, labels: tuple[str, ...]) -> list[float]:
+        return self._rows.setdefault(labels, [0] * (len(self._bounds) + 2))

@@ -1,0 +1,40 @@
+"""A timer that is cheap to put off, as a watchdog is for every chunk."""
+
+import asyncio
+import math
+from collections.abc import Callable
+
+_EARLY_SECONDS = 0.001  # uvloop keeps time in whole milliseconds.
+
+
+class Alarm:
+    __slots__ = ("_due", "_loop", "_ring", "_timer", "_wakes_at")
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, ring: Callable[[], None]) -> None:
+        self._loop = loop
+        self._ring: Callable[[], None] | None = ring
+        self._due = self._wakes_at = math.inf
+        self._timer: asyncio.TimerHandle | None = None
+
+    def set(self, seconds: float) -> None:
+        """Ring once, this long from now, in place of any earlier setting."""
+        self._due = self._loop.time() + seconds
+        if self._due < self._wakes_at:
+            self._sleep_until_due()
+
+    def close(self) -> None:
+        self._ring = None  # It refers back to the alarm's owner.
+        if self._timer:
+            self._timer.cancel()
+
+    def _sleep_until_due(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._wakes_at, self._timer = self._due, self._loop.call_at(self._due, self._wake)
+
+    def _wake(self) -> None:
+        self._wakes_at, self._timer = math.inf, None
+        if self._loop.time() + _EARLY_SECONDS < self._due:
+            self._sleep_until_due()
+        elif self._ring:
+            self._ring()
