@@ -77,5 +77,5 @@ def _without_connection_options(passed: Headers, original: MultiMapping[str]) ->
 
 
 def encode_head(start_line: str, headers: Headers) -> bytes:
-    lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
-    return f"{start_line}\r\n{lines}\r\n".encode("utf-8", "surrogateescape")
+    lines = [start_line, *map(": ".join, headers.items()), "", ""]
+    return "\r\n".join(lines).encode("utf-8", "surrogateescape")

@@ -58,7 +58,7 @@ class Contact:
             self._seen = (finding, "" if finding is Finding.FINE else f"answered HTTP {reply.status}")
         if finding.is_answer:
             self._waiting_since = self._board.heard(self._target.key)
-        if not finding.is_answer:
+        else:
             self._board.credit_good_start(self._target.key)
         if self._trial or self._seen[0] is not Finding.FINE:
             self.conclude()

@@ -28,7 +28,7 @@ class IfPossible:
 
 async def relay(exchange: Exchange, reply: Reply, headers: Headers, sessions: Sessions) -> None:
     has_body = exchange.method != "HEAD" and reply.status not in _NO_BODY
-    is_readable = not coding.declared(headers.getall("Content-Encoding", []))
+    is_readable = "Content-Encoding" not in headers or not coding.declared(headers.getall("Content-Encoding"))
     if not is_readable and _must_edit(exchange):
         message = f"The {exchange.target.title} compressed its reply in a way that the gateway cannot read."
         raise BadGateway("bad_reply", message)

@@ -19,8 +19,9 @@ class Tally:
     def turn(self, second: int) -> None:
         if self.at < second:
             for window, start in enumerate(windows.starts(second)):
-                if self.at < start:
-                    self.counts[window] = 0
+                if self.at >= start:
+                    break  # Each window lies within the next.
+                self.counts[window] = 0
             self.at = second
 
     def add(self, cost: int) -> None:
