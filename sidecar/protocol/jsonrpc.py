@@ -129,12 +129,12 @@ def _read_message(member: object, rpc: Rpc) -> Message:
 
 def _fields(pairs: tuple[tuple[str, Any], ...], decisive: tuple[str, ...], rpc: Rpc) -> Json:
     """Parsers differ on which of two equal keys wins, and Go's matches a key in any letter case."""
-    fields: Json = {}
-    for key, value in pairs:
-        folded = key.casefold()
-        if folded in decisive and (key != folded or key in fields):
-            rpc.ambiguity = f'"{folded}" is given twice or in another letter case'
-        fields[key] = value
+    fields = dict(pairs)
+    keys = "".join(fields)
+    if len(fields) < len(pairs) or keys != keys.casefold():
+        for name in decisive:
+            if [key for key, _ in pairs if key.casefold() == name] not in ([], [name]):
+                rpc.ambiguity = f'"{name}" is given twice or in another letter case'
     return fields
 
 

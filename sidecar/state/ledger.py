@@ -25,9 +25,8 @@ class Tally:
             self.at = second
 
     def add(self, cost: int) -> None:
-        counts = self.counts
-        for window in range(SLOTS):
-            counts[window] += cost
+        second, minute, hour, day, month, slots = self.counts
+        self.counts[:] = second + cost, minute + cost, hour + cost, day + cost, month + cost, slots
 
     def absorb(self, other: "Tally") -> None:
         self.turn(other.at)

@@ -43,11 +43,11 @@ class Dialler:
         async with self._connections:
             if self._client is None:
                 self._client = self.connect(self._ways_in[next(self._dials) % len(self._ways_in)])
-            if isinstance(self._client, RedisCluster):
+            if isinstance(self._client, Redis):
+                answer = await self._execute_directly(self._client, command)
+            else:
                 execute: Callable[..., Any] = self._client.execute_command
                 answer = await execute(*command)
-            else:
-                answer = await self._execute_directly(self._client, command)
             self._has_answered = True
             return answer
 
