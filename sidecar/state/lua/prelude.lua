@@ -25,7 +25,7 @@ local function reply(result, status)
 end
 
 local function note_write()
-  serial = redis.call('HINCRBY', EPOCH, 'serial', 1)
+  serial = redis.call('HINCRBY', EPOCH, 'serial', '1')
 end
 
 -- Redis formats a Lua number as a float, which is slow and may round.
