@@ -41,7 +41,7 @@ class MemoryStore:
 
     async def usage(self, scopes: Sequence[Scope]) -> list[Sequence[int]]:
         second = int(self.now())
-        return [tuple(self._ledger.tally(scope.key, second).counts) for scope in scopes]
+        return [self._ledger.usage(scope.key, second) for scope in scopes]
 
     async def get(self, key: str) -> bytes:
         value, expiry = self._values.get(key, (b"", 0))

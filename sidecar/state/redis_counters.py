@@ -2,15 +2,17 @@
 
 import secrets
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 import orjson
 
+from sidecar.state import tallies
 from sidecar.state.deadlines import Deadline
-from sidecar.state.ledger import Ledger, Tally
+from sidecar.state.ledger import Ledger
 from sidecar.state.limits import SLOTS, Charge, Scope, Verdict
 from sidecar.state.redis_link import Link, Script
+from sidecar.state.tallies import AT, BORN, Tally
 
 _ADMIT = Script("windows", "admit")
 _USAGE = Script("windows", "usage")
@@ -75,7 +77,7 @@ class Counters:
             raise
         self._remember(scopes, stored, second)
         if capped:
-            self._remember_slots(capped, slots)
+            self._ledger.slots.update(zip(capped, slots, strict=True))
         return [self._ledger.admit(charge, second) for charge in charges]
 
     def admit_alone(self, charge: Charge) -> Verdict:
@@ -83,9 +85,9 @@ class Counters:
         verdict = self._ledger.admit(charge, second)
         if verdict.exhausted is None:
             for scope, cost in charge.costs:
-                alone = self._admitted_alone.setdefault(scope.key, Tally())
-                alone.turn(second)
-                alone.add(cost)
+                alone = self._admitted_alone.setdefault(scope.key, tallies.blank())
+                tallies.turn(alone, second)
+                tallies.add(alone, cost)
         return verdict
 
     def go_alone(self) -> None:
@@ -113,17 +115,17 @@ class Counters:
             with self._link.deadline() as deadline:
                 second, (stored, slots) = await self._link.run(_USAGE, keys, names, deadline)
             self._remember(names, stored, second)
-            self._remember_slots(names, slots)
-            counts += (tuple(self._ledger.tallies[name].counts) for name in names)
+            self._ledger.slots.update(zip(names, slots, strict=True))
+            counts += (self._ledger.usage(name, second) for name in names)
         return counts
 
     def last_known(self, scopes: Sequence[Scope]) -> list[Sequence[int]]:
         second = int(self._link.now())
-        return [tuple(self._ledger.tally(scope.key, second).counts) for scope in scopes]
+        return [self._ledger.usage(scope.key, second) for scope in scopes]
 
     async def restore_all(self) -> None:
         await self._confirm_restoration()
-        counted = [key for key, tally in self._ledger.tallies.items() if any(tally.counts)]
+        counted = [key for key, tally in self._ledger.tallies.items() if any(tallies.counts(tally))]
         await self._restore(counted, may_be_behind=True)
 
     async def share_admitted_alone(self) -> None:
@@ -134,10 +136,10 @@ class Counters:
             second = int(self._link.now())
             scopes = []
             for key in batch:
-                known, alone = self._ledger.tally(key, second), self._admitted_alone.pop(key, Tally())
-                alone.turn(known.at)
-                seen = [total - own for total, own in zip(known.counts, alone.counts, strict=True)]
-                scopes.append((known.born, known.at, seen, alone.counts))
+                known, alone = self._ledger.tally(key, second), self._admitted_alone.pop(key, tallies.blank())
+                tallies.turn(alone, known[AT])
+                seen = [known[window] - own for window, own in enumerate(tallies.counts(alone))]
+                scopes.append((known[BORN], known[AT], seen, tallies.counts(alone)))
             receipt = self._link.key(f"receipt:{secrets.token_hex(8)}")
             self._unconfirmed = _Restoration(batch, (may_be_behind, batch, scopes), receipt)
             await self._confirm_restoration()
@@ -153,15 +155,11 @@ class Counters:
             self._remember(scope_keys, stored, second)
             self._ledger.count_own_slots_only()
 
-    def _remember(self, scope_keys: Iterable[str], stored: bytes, second: int) -> None:
-        for key, row in zip(scope_keys, orjson.loads(stored), strict=True):
-            tally = self._ledger.adopt(key, row, second)
-            if key in self._admitted_alone:
-                tally.absorb(self._admitted_alone[key])
-
-    def _remember_slots(self, scope_keys: Iterable[str], taken: list[int]) -> None:
-        for key, slots in zip(scope_keys, taken, strict=True):
-            self._ledger.tallies[key].counts[SLOTS] = slots
+    def _remember(self, scope_keys: Collection[str], stored: bytes, second: int) -> None:
+        self._ledger.adopt(zip(scope_keys, orjson.loads(stored), strict=True), second)
+        if self._admitted_alone:
+            for key in self._admitted_alone.keys() & scope_keys:
+                tallies.absorb(self._ledger.tally(key, second), self._admitted_alone[key])
 
 
 def _in_batches(items: Sequence[_T]) -> Iterator[Sequence[_T]]:

@@ -1,5 +1,5 @@
 -- Every scope is a field of one hash, so a batch takes one read and one write however many it touches.
--- Its tally is {a count for each window, at, born}. A count holds while `at` lies in its window, as in ledger.py.
+-- Its tally is {a count for each window, at, born}. A count holds while `at` lies in its window, as in tallies.py.
 local COUNTS = KEYS[1]
 local WINDOWS, AT, BORN = 5, 6, 7
 local LEASE_SECONDS = 20
