@@ -131,10 +131,14 @@ def _fields(pairs: tuple[tuple[str, Any], ...], decisive: tuple[str, ...], rpc: 
     """Parsers differ on which of two equal keys wins, and Go's matches a key in any letter case."""
     fields = dict(pairs)
     keys = "".join(fields)
-    if len(fields) < len(pairs) or keys != keys.casefold():
-        for name in decisive:
-            if [key for key, _ in pairs if key.casefold() == name] not in ([], [name]):
-                rpc.ambiguity = f'"{name}" is given twice or in another letter case'
+    if len(fields) == len(pairs) and keys == keys.casefold():
+        return fields
+    seen = set()
+    for key, _ in pairs:
+        folded = key.casefold()
+        if folded in decisive and (key != folded or key in seen):
+            rpc.ambiguity = f'"{folded}" is given twice or in another letter case'
+        seen.add(key)
     return fields
 
 

@@ -1,5 +1,6 @@
 """The admission rule, over counts in memory. `lua/admit.lua` applies the same rule in Redis."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable
 
@@ -27,6 +28,7 @@ class Ledger:
         return tally
 
     def adopt(self, keyed: Iterable[tuple[str, Tally]], second: int) -> None:
+        """Only this makes the ledger grow, so it is also where past months are dropped."""
         if second >= self._month_ends:
             self._forget_past_months(second)
         self.tallies.update(keyed)
@@ -40,6 +42,7 @@ class Ledger:
         resets = windows.seconds_left(second)
         debits, capped = [], []
         exhausted = tightest = None
+        least_left, its_reset = math.inf, 0
         for scope, cost in charge.costs:
             tally = self.tally(scope.key, second)
             debits.append((tally, cost))
@@ -52,8 +55,8 @@ class Ledger:
                 after, reset = limit - tally[measure] - cost, resets[measure]
                 if after < 0 and (exhausted is None or reset > exhausted.reset):
                     exhausted = Standing(scope, measure, max(after + cost, 0), reset)
-                if tightest is None or after < tightest[2] or (after == tightest[2] and reset > tightest[3]):
-                    tightest = (scope, measure, after, reset)
+                if after < least_left or (after == least_left and reset > its_reset):
+                    tightest, least_left, its_reset = (scope, measure, after, reset), after, reset
         if exhausted is not None:
             if exhausted.measure != SLOTS:
                 return Verdict(exhausted, exhausted)

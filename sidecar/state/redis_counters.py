@@ -48,7 +48,7 @@ class Counters:
         # What charges have in common is sent once, and numbered from 1 as Lua does.
         scopes: dict[str, int] = {}
         limits: dict[tuple[int, ...], int] = {}
-        capped: dict[str, int] = {}
+        capped: dict[str, int] = {}  # Those of `scopes` that have slots, in the order of their keys.
         encoded = []
         for charge in charges:
             row: list[object] = [charge.lease]
@@ -156,7 +156,11 @@ class Counters:
             self._ledger.count_own_slots_only()
 
     def _remember(self, scope_keys: Collection[str], stored: bytes, second: int) -> None:
-        self._ledger.adopt(zip(scope_keys, orjson.loads(stored), strict=True), second)
+        fetched: list[Tally] = orjson.loads(stored)
+        for tally in fetched:
+            if tally[AT] > second:  # The clock went back. What is admitted alone must still fall within it.
+                tally[AT] = second
+        self._ledger.adopt(zip(scope_keys, fetched, strict=True), second)
         if self._admitted_alone:
             for key in self._admitted_alone.keys() & scope_keys:
                 tallies.absorb(self._ledger.tally(key, second), self._admitted_alone[key])

@@ -42,6 +42,16 @@ async def test_a_stalled_loop_does_not_use_up_the_time():
         assert deadline.remaining > 0
 
 
+async def test_an_answer_read_as_the_time_runs_out_is_kept():
+    """Redis has counted that request, and deciding it again alone would count it twice."""
+    answered = asyncio.Event()
+    asyncio.get_running_loop().call_soon(answered.set)
+    with Deadline(Deadlines(0)):
+        await answered.wait()
+    await asyncio.sleep(0)  # In which a late cancel would land.
+    assert asyncio.current_task().cancelling() == 0
+
+
 async def test_one_that_ended_cancels_nothing_later():
     deadlines = Deadlines(0.02)
     with Deadline(deadlines):
@@ -52,10 +62,12 @@ async def test_one_that_ended_cancels_nothing_later():
 
 async def test_a_cancel_from_outside_wins_even_as_the_time_runs_out():
     async def cancelled_at_the_last():
-        with Deadline(Deadlines(0)) as deadline:
-            asyncio.current_task().cancel()
-            assert not deadline.count_down()
-            await forever()
+        with Deadline(Deadlines(0)):
+            try:
+                await forever()
+            finally:
+                asyncio.current_task().cancel()
+                await forever()
 
     task = asyncio.create_task(cancelled_at_the_last())
     await asyncio.wait([task])

@@ -86,6 +86,19 @@ async def test_each_request_is_counted_once_whoever_returns_first(server, start,
     )
 
 
+async def test_what_each_admitted_alone_adds_up_after_the_clock_went_back(start, clock):
+    """As after a failover to a Redis whose clock is behind."""
+    first, second = await start(), await start()
+    await admitted(first, 1, ALICE)
+    clock.advance(-10)
+    await admitted(first, 1, ALICE)
+    await admitted(second, 1, ALICE)
+    async with cut_off(first, second):
+        await admitted(first, 10, ALICE)
+        await admitted(second, 10, ALICE)
+    assert (await used(first, ALICE))["minute"] == 23
+
+
 async def test_a_rollback_is_noticed_though_no_call_failed(server, start):
     store = await start()
     await admitted(store, 1, ALICE)

@@ -10,7 +10,7 @@ local function restore(name, tally, born, seen, alone)
   local restored = tally
   if is_newer then
     local earlier = cjson.decode(redis.call('HGET', COUNTS, 'restored:' .. name) or '[0,[]]')
-    restored = turn(earlier[2], earlier[1])
+    restored = zero_turned(earlier[2], earlier[1])
   end
 
   local past = {}
@@ -29,7 +29,7 @@ local tallies = load(names)
 if redis.call('SET', RECEIPT, '', 'NX', 'EX', RECEIPT_SECONDS) then
   for number, name in ipairs(names) do
     local born, at, seen, alone = unpack(known[number])
-    restore(name, tallies[number], born, turn(seen, at), turn(alone, at))
+    restore(name, tallies[number], born, zero_turned(seen, at), zero_turned(alone, at))
   end
   save(names, tallies)
   for field, note in pairs(notes) do

@@ -20,7 +20,7 @@ local month_start = midnight - (day_of_month(math.floor(second / 86400)) - 1) * 
 local starts = {second, second - second % 60, second - second % 3600, midnight, month_start}
 
 -- Zeroes the counts whose windows have turned since `at`.
-local function turn(counts, at)
+local function zero_turned(counts, at)
   for window = 1, WINDOWS do
     if at < starts[window] then
       counts[window] = 0
@@ -60,7 +60,8 @@ local function load(names)
   local count = #names
   names[count + 1] = 'month'
   local stored = in_slices('HMGET', names)
-  purged_in, names[count + 1], stored[count + 1] = tonumber(stored[count + 1]) or 0, nil, nil
+  purged_in = tonumber(stored[count + 1]) or 0
+  names[count + 1], stored[count + 1] = nil, nil
   for number = 1, count do
     stored[number] = stored[number] or encode({0, 0, 0, 0, 0, 0, milliseconds})
   end
@@ -69,7 +70,7 @@ local function load(names)
   for number = 1, count do
     local tally = tallies[number]
     if tally[AT] < second then
-      turn(tally, tally[AT])
+      zero_turned(tally, tally[AT])
       tally[AT] = second
     end
   end
@@ -80,7 +81,8 @@ end
 local function save(names, changed)
   local fields, last = {}, 0
   for number, tally in pairs(changed) do
-    fields[last + 1], fields[last + 2], last = names[number], encode(tally), last + 2
+    fields[last + 1], fields[last + 2] = names[number], encode(tally)
+    last = last + 2
   end
   if last == 0 then
     return
