@@ -35,7 +35,7 @@ class Bridge:
             check_batch_size(len(document))
             return await self._answer_batch(document, request)
         if not is_message(document):
-            raise Refusal(400, "malformed", "The body is not a JSON-RPC message.", code=jsonrpc.PARSE_ERROR)
+            raise jsonrpc.malformed()
         if not _is_request(document):
             return _accepted()
 

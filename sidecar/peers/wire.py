@@ -69,9 +69,9 @@ class Wire:
         hold(size)
 
 
-async def hear_out(reply: Reply) -> None:
+async def hear_out(reply: Reply, seconds: float | None = None) -> None:
     """Wait a moment for the end of a reply that has nothing more to tell, so that its connection is kept."""
     with closing(reply), suppress(TimeoutError, UpstreamError):
-        async with asyncio.timeout(LAST_WORDS_SECONDS):
+        async with asyncio.timeout(seconds or LAST_WORDS_SECONDS):
             while await reply.read():
                 pass

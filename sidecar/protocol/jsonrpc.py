@@ -72,6 +72,10 @@ def ambiguous(cause: str, code: int | None = None) -> Refusal:
     return Refusal(400, "ambiguous_request", f"The request is ambiguous: {cause}.", code=code)
 
 
+def malformed() -> Refusal:
+    return Refusal(400, "malformed", "The body is not a JSON-RPC message.", code=PARSE_ERROR)
+
+
 def read(body: bytes) -> Rpc | None:
     """The JSON-RPC in a request's body, whatever its media type, or None if it holds none."""
     text = _text(body).strip(_BLANK)
@@ -161,7 +165,7 @@ def load_request(body: bytes) -> Any:
         message = f"The JSON has more than {_MOST_THOUSANDS_OF_VALUES},000 values. Send less."
         raise Refusal(413, "too_large", message)
     if (document := load(text)) is None:
-        raise Refusal(400, "malformed", "The body is not a JSON-RPC message.", code=PARSE_ERROR)
+        raise malformed()
     return document
 
 

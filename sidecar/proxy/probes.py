@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
+from sidecar.peers.wire import hear_out
 from sidecar.protocol import jsonrpc, mcp
 from sidecar.protocol.headers import Headers
 from sidecar.proxy.line import Line
@@ -11,12 +12,12 @@ from sidecar.proxy.snapshot import Snapshot
 from sidecar.proxy.target import Target
 from sidecar.state.board import Board
 from sidecar.state.store import Store, StoreDown
-from sidecar.upstream.interface import Reply, Request, UpstreamError, WentSilent
+from sidecar.upstream.interface import Request, UpstreamError, WentSilent
 from sidecar.version import VERSION
 
 _LONGEST_WAIT_SECONDS = 10.0
 _LONGEST_PROBE_SECONDS = 30.0
-_LAST_WORDS_SECONDS = 1.0
+_LAST_WORDS_SECONDS = 1.0  # Hanging up in the middle of a handshake makes servers log errors.
 _LOOKS_PER_INTERVAL = 10
 _TAKEN = b"taken"
 _HELLO = {
@@ -77,7 +78,7 @@ class Probes:
         try:
             await reply.read()
             contact.conclude()
-            await _hear_out(reply)
+            await hear_out(reply, _LAST_WORDS_SECONDS)
         except UpstreamError as error:
             if reply.status < 500:  # A failing status has been counted already.
                 contact.broke(error)
@@ -89,24 +90,13 @@ class Probes:
     async def _ping_command(self, target: Target) -> None:
         """It may be this that starts the process, which gets its usual time: calls may be waiting on it."""
         contact, patience = self._line.contact(target, "probe"), min(target.silence, _LONGEST_WAIT_SECONDS)
+        ping = Request("POST", "/", Headers(), _PING, target.silence)
         try:
             async with asyncio.timeout(patience):
-                (
-                    await contact.send(
-                        target.upstream, Request("POST", "/", Headers(), _PING, target.silence)
-                    )
-                ).close()
+                (await contact.send(target.upstream, ping)).close()
         except TimeoutError:
             contact.broke(WentSilent(patience))
         contact.conclude()
-
-
-async def _hear_out(reply: Reply) -> None:
-    """Hanging up in the middle of a handshake makes servers log errors."""
-    with suppress(UpstreamError, TimeoutError):
-        async with asyncio.timeout(_LAST_WORDS_SECONDS):
-            while await reply.read():
-                pass
 
 
 def _request(

@@ -66,13 +66,8 @@ class Link:
             # A frozen Redis runs what it was sent once it thaws. By then this replica has decided alone.
             latest = self.now() + deadline.remaining
             call = (latest, epoch, self._serial, joining, self._clock() if self._clock else 0, request)
-            arguments = (len(keys) + 1, *keys, self._epoch_key, orjson.dumps(call))
             try:
-                try:
-                    answer = await self._dialler.execute("EVALSHA", script.sha, *arguments)
-                except NoScriptError:
-                    answer = await self._dialler.execute("EVAL", script.source, *arguments)
-                status, second, micros, serial, result = answer
+                status, second, micros, serial, result = await self._evaluate(script, keys, call)
             except Exception as fault:  # The client raises more kinds than its own, and none may escape.
                 raise StoreDown(str(fault) or type(fault).__name__) from None
             finally:
@@ -87,3 +82,10 @@ class Link:
                 if epoch == self._epoch and not joining:
                     self._serial = max(self._serial, serial)
                 return second, result
+
+    async def _evaluate(self, script: Script, keys: Sequence[str], call: object) -> Any:
+        arguments = (len(keys) + 1, *keys, self._epoch_key, orjson.dumps(call))
+        try:
+            return await self._dialler.execute("EVALSHA", script.sha, *arguments)
+        except NoScriptError:
+            return await self._dialler.execute("EVAL", script.source, *arguments)
