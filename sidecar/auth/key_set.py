@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +12,7 @@ import jwt
 from sidecar.auth import discovery
 from sidecar.auth.jws import ALGORITHMS, SignedToken
 from sidecar.config.network import ProxySetting
-from sidecar.upstream.fetch import fetch_json
+from sidecar.upstream.fetch import Fetcher
 from sidecar.upstream.interface import UpstreamError
 
 log = logging.getLogger(__name__)
@@ -119,9 +118,7 @@ class KeySet:
 
     async def _download(self) -> object:
         issuer, url, ca_file, proxy = self.source
-        fetch = partial(
-            fetch_json, proxy=proxy, ca_file=ca_file, timeout=_FETCH_SECONDS, max_bytes=_MAX_DOCUMENT_BYTES
-        )
+        fetch = Fetcher(proxy, ca_file, _FETCH_SECONDS, _MAX_DOCUMENT_BYTES).get_json
         return await fetch(url or discovery.endpoint(await discovery.metadata(issuer, fetch), "jwks_uri"))
 
 

@@ -47,9 +47,22 @@ def is_client_file(path: Path, document: Any) -> bool:
     servers = [each for _, block in _server_blocks(document) for each in block_at(block).values()]
     return (
         bool(servers)
-        and own.isdisjoint(map(str.lower, document))
-        and own_in_server.isdisjoint(key.lower() for each in servers for key in block_at(each))
+        and own.isdisjoint(map(str.lower, _without_namesakes(document)))
+        and own_in_server.isdisjoint(key.lower() for each in servers for key in _without_namesakes(each))
     )
+
+
+def _without_namesakes(block: Any) -> dict[str, Any]:
+    """Leave out a client's `hooks` and `oauth`, which have the names of the gateway's keys and other shapes.
+
+    A client's `hooks` is no list. Its `oauth` describes its own registration, and never has a `grant`.
+    """
+    return {
+        key: value
+        for key, value in block_at(block).items()
+        if not (key == "hooks" and isinstance(value, Mapping))
+        and not (key == "oauth" and value != {} and "grant" not in block_at(value))
+    }
 
 
 class ClientFile:
@@ -105,7 +118,8 @@ class ClientFile:
         used = {where[0].lower() for where in (*_SERVER_BLOCKS, *_ONLY_THESE, *_NOT_THESE)}
         for key, _ in entries(self._document, self._path, self._report):
             if key.lower() not in used and key not in blocks.get((), ()):
-                self._ignore((key,), None if key == "tools" else nearest_key(key, keys_of(Config).shapes))
+                is_known = key in ("tools", "hooks")
+                self._ignore((key,), None if is_known else nearest_key(key, keys_of(Config).shapes))
 
     def _is_off(self, name: str, server: Any, place: KeyPath) -> bool:
         for key, value in block_at(server).items():
@@ -124,9 +138,9 @@ class ClientFile:
         given = {
             key: value for key, value in given.items() if value not in (None, "") and not _is_switch(key)
         }
-        kept = {}
+        kept, own = {}, _without_namesakes(given)
         for spelling, key in (_SPELLINGS | ({"envFile": "envFile"} if self._path else {})).items():
-            for written in [each for each in given if each.lower() == spelling.lower()]:
+            for written in [each for each in given if each in own and each.lower() == spelling.lower()]:
                 if key not in kept:
                     kept[key] = given.pop(written)
         if ("url" in kept) != ("command" in kept):

@@ -2,10 +2,11 @@
 
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from sidecar.config.section import Block, Conflicts, Section
 from sidecar.config.values import CaFile, HttpUrl, Listed, Name, matching, one_or_many
+from sidecar.protocol.address import is_secure_url
 
 # RFC 6749, section 3.3.
 _Scope = Annotated[str, matching(r"[!#-\[\]-~]+", "must be printable ASCII with no quote or backslash")]
@@ -18,15 +19,19 @@ def _split_scopes(raw: Any) -> Any:
     return raw
 
 
-class JwtConfig(Section):
-    issuer: Name
-    """The `iss` of this issuer's tokens."""
-    audience: Annotated[Name | tuple[Name, ...], one_or_many(Name)]
-    """The audience that a token must have, or a list of which it must have one."""
-    audience_claim: Name = "aud"
-    """The claim that holds the audience, such as `client_id` for Cognito."""
-    jwks_url: HttpUrl | None = None
-    """The issuer's key set. By default it is found by OpenID or RFC 8414 discovery."""
+def _secure_issuer(url: str) -> str:
+    if not is_secure_url(url):
+        raise ValueError("must be an https URL, unless it is on loopback")
+    return url
+
+
+Scopes = Annotated[tuple[_Scope, ...], BeforeValidator(_split_scopes)]
+IssuerUrl = Annotated[HttpUrl, AfterValidator(_secure_issuer)]
+
+
+class ClaimsConfig(Section):
+    """What `jwt` and `login` share: how to reach an issuer, and what its claims mean."""
+
     ca_file: CaFile | None = None
     """PEM certificates to trust for this issuer."""
     groups_claim: Name = "groups"
@@ -37,7 +42,18 @@ class JwtConfig(Section):
     """Groups for every caller of this issuer."""
     user_claim: Name | None = None
     """The claim that names the caller in logs and the admin API."""
-    scopes: Annotated[tuple[_Scope, ...], BeforeValidator(_split_scopes)] = ()
+
+
+class JwtConfig(ClaimsConfig):
+    issuer: Name
+    """The `iss` of this issuer's tokens."""
+    audience: Annotated[Name | tuple[Name, ...], one_or_many(Name)]
+    """The audience that a token must have, or a list of which it must have one."""
+    audience_claim: Name = "aud"
+    """The claim that holds the audience, such as `client_id` for Cognito."""
+    jwks_url: HttpUrl | None = None
+    """The issuer's key set. By default it is found by OpenID or RFC 8414 discovery."""
+    scopes: Scopes = ()
     """OAuth scopes to advertise in the metadata and the challenge. Text is split at spaces or commas."""
 
     @property

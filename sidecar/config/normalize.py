@@ -78,8 +78,6 @@ def _report_unknown_key(keys: Keys, key: str, value: Any, path: KeyPath, report:
         return  # Such keys hold YAML anchors, as in Docker Compose.
     if reason := dialects.reason_to_ignore(keys.section, key):
         report.ignore((*path, key), reason)
-    elif reason := dict(keys.section.unsupported).get(key.lower()):
-        report.problem((*path, key), f"cannot be used; {reason}")
     elif keys.section is not ServerConfig or key not in dialects.TOOL_FILTERS:
         nearest = nearest_key(key, keys.shapes)
         hint = f"the nearest known key is {nearest}" if nearest else "`sidecar schema` lists the known ones"

@@ -5,36 +5,38 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator
 
 from sidecar.config.callers import ToolGlob
-from sidecar.config.section import Section
+from sidecar.config.section import Block, Conflicts, Section
 from sidecar.config.values import Listed, Name, at_least_one
 
-_ONLY_DENY = "this version supports only `action: deny`, without `when`"
-
-
-def _action(raw: object) -> str:
-    if str(raw).lower() != "deny":
-        raise ValueError(f"must be deny; {_ONLY_DENY}")
-    return "deny"
-
-
-_Tools = Annotated[Listed[ToolGlob], AfterValidator(at_least_one)]
+ToolGlobs = Annotated[Listed[ToolGlob], AfterValidator(at_least_one)]
+Action = Literal["deny", "approve", "confirm"]
 
 
 class RuleConfig(Section):
-    unsupported = (("when", _ONLY_DENY),)
-
-    tools: _Tools
+    tools: ToolGlobs
     """Globs over `server/tool`, by the servers' own tool names."""
     groups: Listed[Name] = ()
     """The groups whose members the rule applies to. Absent or empty is every caller."""
-    action: Annotated[Literal["deny"], BeforeValidator(_action)]
-    """`deny` refuses the tools and hides them."""
+    when: str | None = None
+    """A CEL condition over `args`, `tool`, `server`, `user`, `groups` and `claims`."""
+    action: Annotated[Action, BeforeValidator(lambda raw: str(raw).lower())]
+    """`deny` refuses the call, `approve` holds it for an approver, and `confirm` asks the caller's user."""
+    approvers: Listed[Name] = ()
+    """With `approve`, the groups whose members may decide."""
     message: str | None = None
-    """What a refused caller is told."""
+    """What the caller is told."""
+
+    @classmethod
+    def conflicts(cls, block: Block) -> Conflicts:
+        needs_approvers = str(block.get("action")).lower() == "approve"
+        if needs_approvers and not block.get("approvers"):
+            yield "approvers", "is required with action: approve; name the groups that may decide"
+        elif block.get("approvers") and not needs_approvers:
+            yield "approvers", "applies only to action: approve; remove it"
 
 
 class ToolsetConfig(Section):
-    tools: _Tools
+    tools: ToolGlobs
     """Globs over `server/tool`, by the servers' own tool names."""
     search: bool = False
     """List only `find_tools` and `call_tool`, through which a client finds and calls the tools."""

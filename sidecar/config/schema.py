@@ -6,11 +6,15 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, PlainValidator, SecretStr, model_validator
 
 from sidecar.config import addresses
+from sidecar.config.approvals import ApprovalsConfig
 from sidecar.config.callers import GroupConfig, UsersConfig
+from sidecar.config.document import block_at
+from sidecar.config.hooks import HookConfig
 from sidecar.config.issuers import JwtConfig
+from sidecar.config.login import LoginConfig
 from sidecar.config.network import Proxy, TlsConfig
 from sidecar.config.rules import RuleConfig, ToolsetConfig
-from sidecar.config.section import Section
+from sidecar.config.section import Block, Conflicts, Section
 from sidecar.config.store import RedisConfig
 from sidecar.config.targets import AgentConfig, ServerConfig, TargetName
 from sidecar.config.values import (
@@ -155,7 +159,7 @@ class Config(Section):
     session_secret: NonEmptySecret | None = None
     """Secret that seals session ids to their user. Without it, replicas agree on one through Redis."""
     encryption_key: _Secrets = ()
-    """Secret that authenticates stored records. In a list, the first is for new records and all are read."""
+    """Secret that encrypts tokens and authenticates records. In a list, the first writes and all read."""
     data_dir: Location | None = None
     """The directory that keeps records, such as keys and blocks, when there is no Redis."""
 
@@ -175,8 +179,14 @@ class Config(Section):
     """Callers with API keys, and callers with none."""
     jwt: Annotated[JwtConfig | tuple[JwtConfig, ...], one_or_many(JwtConfig)] | None = None
     """The issuer of callers' tokens, or a list of issuers."""
+    login: LoginConfig | None = None
+    """Sign people in through an OpenID provider, as the authorization server of their MCP clients."""
     rules: tuple[RuleConfig, ...] = ()
     """Rules for tool calls. No group lifts one."""
+    approvals: ApprovalsConfig = ApprovalsConfig()
+    """How a call waits for the approval that a rule requires."""
+    hooks: tuple[HookConfig, ...] = ()
+    """Outside services that check tool calls and their results, in order."""
 
     redis: RedisConfig | None = None
     """The Redis through which replicas share their state. Without it, state is in memory."""
@@ -197,3 +207,22 @@ class Config(Section):
     def issuers(self) -> tuple[JwtConfig, ...]:
         """The `jwt` blocks in order, whether one or a list was written."""
         return (self.jwt,) if isinstance(self.jwt, JwtConfig) else self.jwt or ()
+
+    @classmethod
+    def conflicts(cls, block: Block) -> Conflicts:
+        redirecting = ["login"] if "login" in block else []
+        for name in block_at(block, "mcpServers"):
+            server = block_at(block, "mcpServers", name)
+            grant = block_at(server, "oauth").get("grant", "authorization_code")
+            if "oauth" in server and grant == "authorization_code":
+                redirecting.append(f"mcpServers.{name}.oauth")
+        rules = block["rules"] if isinstance(block.get("rules"), list) else []
+        encrypting = redirecting + [
+            f"rules[{index}]"
+            for index, rule in enumerate(rules)
+            if str(block_at(rule).get("action")).lower() == "approve"
+        ]
+        if encrypting and not block.get("encryptionKey"):
+            yield "encryptionKey", f"is required by {encrypting[0]}; `openssl rand -base64 32` makes one"
+        if redirecting and "publicUrl" not in block:
+            yield "publicUrl", f"is required by {redirecting[0]}, because browsers are sent back to it"

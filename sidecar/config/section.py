@@ -24,8 +24,6 @@ class Section(BaseModel):
     """Mutually exclusive keys, of which one is required. Overriding one removes the others."""
     may_be_empty: ClassVar[tuple[str, ...]] = ()
     """Keys for which `""` is a value of its own, and not the default."""
-    unsupported: ClassVar[tuple[tuple[str, str], ...]] = ()
-    """Keys that a user may expect here, each with the reason that it is refused."""
 
     @classmethod
     def conflicts(cls, block: Block) -> Conflicts:

@@ -7,8 +7,10 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationInfo, model_validator
 
 from sidecar.config.addresses import has_host_name
+from sidecar.config.document import block_at
 from sidecar.config.limits import Limits
 from sidecar.config.network import Proxy
+from sidecar.config.oauth import OAuthConfig
 from sidecar.config.section import Block, Conflicts, Section
 from sidecar.config.values import (
     CaFile,
@@ -198,10 +200,16 @@ class ServerConfig(TargetConfig):
     """Limits by glob over tool names, counted for each glob over all callers."""
     per_user_auth: PerUserAuth | None = None
     """Send each caller's own `credentials` to the server."""
+    oauth: OAuthConfig | None = None
+    """Get the server's tokens by OAuth. With `{}`, each user connects their own account."""
+    pin: Location | None = None
+    """A file from `sidecar check`. A tool that is not in it, or differs from it, is hidden and refused."""
 
     @classmethod
     def conflicts(cls, block: Block) -> Conflicts:
         yield from super().conflicts(block)
+        if "oauth" in block:
+            yield from _oauth_conflicts(block)
         has_url = "url" in block or "urls" in block
         if has_url == ("command" in block):
             return
@@ -218,6 +226,16 @@ class ServerConfig(TargetConfig):
             )
         if _transport(block.get("type")) in (("stdio",) if has_url else ("http", "sse")):
             yield "type", f"is that of a server with a {other}; correct or remove it"
+
+
+def _oauth_conflicts(server: Block) -> Conflicts:
+    if "command" in server:
+        yield "oauth", "applies only to a server with a url; remove it"
+    for key in ("authorizationToken", "perUserAuth"):
+        if key in server:
+            yield key, "cannot be set together with oauth; keep one of them"
+    if any(str(name).lower() == "authorization" for name in block_at(server, "headers")):
+        yield "headers", "has Authorization, which oauth sets; keep one of them"
 
 
 class AgentConfig(TargetConfig):

@@ -29,12 +29,16 @@ def validate_users(document: Any, users_document: Any, resolver: Resolver, repor
 
     jwt = block_at(document).get("jwt")
     issuers: _Entries = {("jwt",): jwt} if isinstance(jwt, dict) else _entries(jwt, ("jwt",))
+    _check_unique("issuer", {path: entry.get("issuer") for path, entry in issuers.items()}, report)
+    if login := block_at(document, "login"):
+        issuers["login",] = dict(login)
     _check_issuers(issuers, final, report)
     for path, group in _memberships(users, inline | from_file, issuers):
         _check_group(path, group, block_at(document, "groups"), report)
     for path, rule in _entries(block_at(document).get("rules"), ("rules",)).items():
-        for place, group in _listed((*path, "groups"), rule.get("groups")):
-            _check_group(place, group, block_at(document, "groups"), report)
+        for key in ("groups", "approvers"):
+            for place, group in _listed((*path, key), rule.get(key)):
+                _check_group(place, group, block_at(document, "groups"), report)
     for path, entry in final.items():
         if "anonymousGroup" in users and entry.get("name") == "anonymous":
             report.problem((*path, "name"), "is reserved for callers with no key; rename this user")
@@ -44,8 +48,7 @@ def validate_users(document: Any, users_document: Any, resolver: Resolver, repor
 
 
 def _check_issuers(issuers: _Entries, users: _Entries, report: Report) -> None:
-    _check_unique("issuer", {path: entry.get("issuer") for path, entry in issuers.items()}, report)
-    names = [str(entry.get("issuer")) for entry in issuers.values()]
+    names = list(dict.fromkeys(str(entry.get("issuer")) for entry in issuers.values()))
     subjects: dict[str, dict[KeyPath, Any]] = {}
     for path, user in users.items():
         issuer = str(user.get("issuer", names[0] if names else ""))

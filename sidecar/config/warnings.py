@@ -42,7 +42,9 @@ def add_warnings(config: Config, document: Any, report: Report, *, has_every_use
 
 def _check_some_caller(config: Config, report: Report) -> None:
     users = config.users
-    if not (config.jwt or users.anonymous_group or any(user.api_key for user in users.inline)):
+    if not (
+        config.jwt or config.login or users.anonymous_group or any(user.api_key for user in users.inline)
+    ):
         report.warn(
             ("users",),
             "there is no way to authenticate, so every call gets 401. Add `groups: {everyone: {}}` and "
@@ -62,7 +64,7 @@ def _check_secrets(config: Config, report: Report) -> None:
 
 def _check_subjects(config: Config, report: Report) -> None:
     for user in config.users.inline:
-        if user.subject and not config.jwt:
+        if user.subject and not (config.jwt or config.login):
             report.warn(("users",), f"{user.name} has a subject, which has no effect without jwt")
         if user.subject and user.all_groups:
             report.warn(("users",), f"{user.name} has a subject, so its groups have no effect")

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 from sidecar.config import Config
+from sidecar.guards.approval import Approval
 from sidecar.guards.blocks import TargetBlocks
+from sidecar.guards.confirmation import Confirmation
 from sidecar.guards.consent import Consent
 from sidecar.guards.loop_breaker import LoopBreaker
 from sidecar.guards.rules import DenyRules
@@ -19,6 +21,8 @@ GUARDS: tuple[type[Guard], ...] = (
     ToolPolicy,
     Consent,
     LoopBreaker,
+    Confirmation,
+    Approval,
 )
 
 

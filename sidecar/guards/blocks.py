@@ -36,11 +36,11 @@ class TargetBlocks(Guard):
 
     @classmethod
     def for_server(cls, server: McpServer, config: Config, services: GuardServices) -> Self:
-        return cls(server.key, services.blocks, services.sse_calls, has_tools=True)
+        return cls(server.key, services.controls.blocks, services.sse_calls, has_tools=True)
 
     @classmethod
     def for_agent(cls, agent: Agent, config: Config, services: GuardServices) -> Self:
-        return cls(agent.key, services.blocks, services.sse_calls, has_tools=False)
+        return cls(agent.key, services.controls.blocks, services.sse_calls, has_tools=False)
 
     async def on_request(self, call: Call) -> Call:
         if self.blocks.by_id:

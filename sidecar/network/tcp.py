@@ -4,7 +4,7 @@ import asyncio
 import errno
 import re
 import socket
-from ipaddress import ip_address
+from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address
 from typing import Any
 
 import aiohappyeyeballs
@@ -12,12 +12,19 @@ import aiohappyeyeballs
 SHORTAGE_ERRNOS = frozenset([errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL, errno.ENOBUFS, errno.ENOMEM])
 
 _NEXT_ADDRESS_SECONDS = 0.25  # RFC 8305's delay before the next address is tried beside the last.
+_NAT64 = IPv6Network("64:ff9b::/96")
 _ERROR_NUMBER = re.compile(r"\[Errno ([0-9]+)\]")
 
 
-async def connect(host: str, port: int, next_address_seconds: float = _NEXT_ADDRESS_SECONDS) -> socket.socket:
+class PrivateAddress(OSError):
+    """The name has an address that is not on the public internet."""
+
+
+async def connect(
+    host: str, port: int, next_address_seconds: float = _NEXT_ADDRESS_SECONDS, *, public_only: bool = False
+) -> socket.socket:
     """Connect to whichever address of `host` answers first. Raises OSError."""
-    addresses = await _resolve(host, port)
+    addresses = await resolve(host, port, public_only=public_only)
     try:
         return await aiohappyeyeballs.start_connection(
             addresses, happy_eyeballs_delay=next_address_seconds, socket_factory=_new_socket
@@ -36,6 +43,8 @@ def is_shortage(error: OSError) -> bool:
 
 def describe(error: OSError) -> str:
     """Finishes "The peer ...", in the gateway's own words, because the error's text names the address."""
+    if isinstance(error, PrivateAddress):
+        return "has a private address, which is not allowed"
     if isinstance(error, socket.gaierror):
         return "has a host name that does not resolve"
     numbers = _error_numbers(error)
@@ -44,7 +53,24 @@ def describe(error: OSError) -> str:
     return f"could not be reached ({errno.errorcode.get(numbers[0] if numbers else 0, 'no connection')})"
 
 
-async def _resolve(host: str, port: int) -> list[Any]:
+async def resolve(host: str, port: int, *, public_only: bool = False) -> list[Any]:
+    """The results of `getaddrinfo`. Raises OSError."""
+    addresses = await _look_up(host, port)
+    if public_only and not all(is_public(peer[0]) for *_, peer in addresses):
+        raise PrivateAddress
+    return addresses
+
+
+def is_public(text: str) -> bool:
+    address = ip_address(text)
+    if isinstance(address, IPv6Address):  # These forms reach the IPv4 address that they hold.
+        translated = IPv4Address(int(address) & 0xFFFFFFFF) if address in _NAT64 else None
+        address = address.ipv4_mapped or address.sixtofour or translated or address
+    is_site_local = isinstance(address, IPv6Address) and address.is_site_local
+    return address.is_global and not (address.is_multicast or address.is_reserved or is_site_local)
+
+
+async def _look_up(host: str, port: int) -> list[Any]:
     try:
         ip_address(host)
     except ValueError:

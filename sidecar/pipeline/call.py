@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from multidict import MultiMapping
 
 from sidecar.auth.callers import Caller
+from sidecar.config import RuleConfig
 from sidecar.pipeline.target import Target
 from sidecar.protocol import jsonrpc
 from sidecar.protocol.address import TargetUrl
@@ -59,6 +60,15 @@ class ResponseFilter(NamedTuple):
     markers: tuple[bytes, ...] = ()
 
 
+class Hold(NamedTuple):
+    """A tool call that a rule lets run only once a person has agreed."""
+
+    message: Message
+    arguments: Json  # As they will be sent.
+    rule: RuleConfig  # The strictest that matched: its action is `confirm` or `approve`.
+    rule_name: str
+
+
 class Call(NamedTuple):
     """Built once by a frontend. A guard that wants it changed returns a copy."""
 
@@ -79,6 +89,7 @@ class Call(NamedTuple):
     prefers_endpoint: bool = False  # Any other will do if that one is gone or not healthy.
     client: ClientProfile = ClientProfile()  # Known only where the gateway is the client's MCP server.
     conversation: str = ""  # As in an `McpRequest`.
+    holds: tuple[Hold, ...] = ()
 
     def path_qs(self, url: TargetUrl) -> str:
         """The path and query to request from the endpoint with this URL."""

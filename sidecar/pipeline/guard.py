@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Protocol, Self
 
-from sidecar.auth.blocks import Blocks
 from sidecar.auth.callers import Caller
+from sidecar.auth.controls import Controls
 from sidecar.config import Config
 from sidecar.pipeline.call import Call, ResponseFilter
 from sidecar.pipeline.catalog import Catalog
@@ -17,6 +17,7 @@ from sidecar.protocol.jsonrpc import Json, Message
 from sidecar.protocol.refusal import Refusal
 from sidecar.resources import pacing
 from sidecar.store.interface import Store
+from sidecar.store.pubsub import Bus
 from sidecar.telemetry.metrics import Metrics
 
 ToolFilter = Callable[[Json], bool]  # Takes a tool's `name` and `annotations`, and says whether to list it.
@@ -26,9 +27,10 @@ class GuardServices(NamedTuple):
     """The parts of the replica that a guard may use."""
 
     store: Store
+    bus: Bus
     metrics: Metrics
     catalog: Catalog
-    blocks: Blocks
+    controls: Controls
     sse_calls: SseCalls
 
 

@@ -2,6 +2,7 @@
 
 import re
 from base64 import b64encode
+from ipaddress import ip_address
 from urllib.parse import SplitResult, quote, unquote, unquote_plus, urljoin, urlsplit, urlunsplit
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
@@ -114,3 +115,20 @@ class TargetUrl:
         implied = f":{_DEFAULT_PORTS[self.scheme]}"
         names = (self.authority.removesuffix(implied), self._host_header.removesuffix(implied))
         return link if link and link.netloc and link.netloc.lower().removesuffix(implied) in names else None
+
+
+def is_loopback_name(name: str) -> bool:
+    try:
+        return name == "localhost" or ip_address(name).is_loopback
+    except ValueError:
+        return False
+
+
+def is_secure_url(url: str) -> bool:
+    """Whether a secret may be sent there: it is https, or http on loopback."""
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return False
+    host = parts.hostname or ""
+    return bool(host) and (parts.scheme == "https" or (parts.scheme == "http" and is_loopback_name(host)))

@@ -10,6 +10,7 @@ from aiohttp import web
 from pydantic.alias_generators import to_camel
 
 from sidecar.auth.controls import Controls
+from sidecar.auth.encryption import Cipher
 from sidecar.backends.interface import McpBackend
 from sidecar.config import Config
 from sidecar.frontends.isolation.processes import UserProcesses
@@ -91,10 +92,10 @@ class Replica:
         self._connections.isolated_backend = self.user_processes.backend
         self._connections.backends.budget = self._pipeline.budget
         self._catalog = Catalog(self._pipeline.attempt, self._pipeline.budget)
-        controls = self._controls = Controls(self._records, self._store)
+        controls = self._controls = Controls(self._records, self._store, Cipher(keys))
         sse_calls = SseCalls()
         self._guards = Guards(
-            GuardServices(self._store, self.metrics, self._catalog, controls.blocks, sse_calls)
+            GuardServices(self._store, self._bus, self.metrics, self._catalog, controls, sse_calls)
         )
         self.enforcement = Enforcement(self._pipeline, self._catalog, controls, sse_calls)
         self._pipeline.on_close.append(self.enforcement.sse.close)

@@ -23,8 +23,12 @@ from sidecar.server.admin.calls import Calls
 from sidecar.server.admin.control import Control
 from sidecar.server.admin.status import Admin
 from sidecar.server.admin.transfer import Transfer
+from sidecar.server.approvals import ApprovalsApi
+from sidecar.server.connect.routes import Connect
 from sidecar.server.connection_table import ConnectionTable
+from sidecar.server.console.routes import Console
 from sidecar.server.feature_metrics import FeatureMetrics
+from sidecar.server.login.routes import Login
 from sidecar.server.router import Check, Route, Router
 from sidecar.server.scrape import Scrape
 from sidecar.server.shedding import Shedding
@@ -61,6 +65,10 @@ class Routes:
         self._control = Control(pipeline, controls)
         self._calls = Calls(pipeline)
         self._transfer = Transfer(pipeline.records, self._control.changes)
+        self._login = Login(pipeline)
+        self._connect = Connect(pipeline, catalog)
+        self._approvals = ApprovalsApi(pipeline, controls.approvals, self._control.changes)
+        self._console = Console(pipeline, self._approvals, self._connect)
         sessions = (self._combined.sessions, self._command.sessions)
         features = FeatureMetrics(pipeline, controls, self._calls.writer, sessions, user_processes)
         self._scrape = Scrape(pipeline, health, store, connections, features)
@@ -90,6 +98,8 @@ class Routes:
             routes.append(Route(pattern, resource_metadata.serve, _ANYONE))
         if config.metrics.enabled:
             routes.append(_monitoring(config.metrics.path, self._scrape.serve, _SCRAPER))
+        for part in (self._login, self._connect, self._approvals, self._console):
+            routes += part.routes(snapshot)
         if config.admin.enabled:
             routes.append(Route("/admin/api/targets", self._admin.targets, _ADMIN))
             routes.append(Route("/admin/api/usage", self._admin.usage, _ADMIN))

@@ -4,6 +4,7 @@ import asyncio
 import socket
 import ssl
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple, Self
 
 from sidecar.config.network import ProxySetting
@@ -23,6 +24,7 @@ class Origin(NamedTuple):
     proxy: ForwardProxy | None
     tls_context: ssl.SSLContext | None
     tls_name: str | None
+    public_only: bool = False  # For a URL from someone who must not reach into the gateway's network.
 
     @classmethod
     def of(cls, url: TargetUrl, proxy: ProxySetting, files: tls.TlsFiles) -> Self:
@@ -48,6 +50,9 @@ class Origin(NamedTuple):
         connected: socket.socket | None = None
         try:
             async with asyncio.timeout(timeout):
+                if self.public_only and self.proxy:
+                    with suppress(socket.gaierror):  # Often only the proxy can look up outside names.
+                        await tcp.resolve(self.host, self.port, public_only=True)
                 connected = await self._open_socket()
                 at_fault = ""
                 _, connection = await loop.create_connection(
@@ -73,7 +78,7 @@ class Origin(NamedTuple):
 
     async def _open_socket(self) -> socket.socket:
         peer = self.proxy or self
-        connected = await tcp.connect(peer.host, peer.port)
+        connected = await tcp.connect(peer.host, peer.port, public_only=self.public_only and not self.proxy)
         if self.proxy and self.tls_context:
             try:
                 await proxying.open_tunnel(connected, self.proxy, self.authority)

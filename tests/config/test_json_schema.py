@@ -47,7 +47,7 @@ ACCEPTED = [
 TYPOS = [
     {"requestTimout": 1},
     {"groups": {"g": {"admin": "wirte"}}},
-    {"rules": [{"tools": "a/b", "action": "deny", "when": "true"}]},
+    {"rules": [{"tools": "a/b", "action": "deny", "wehn": "true"}]},
     {"requestTimeout": "5 minutes"},
     {"accessLog": "flase"},
     {"maxBodyBytes": "32MB"},

@@ -9,6 +9,7 @@ from sidecar.config import (
     AgentConfig,
     Config,
     GroupConfig,
+    HookConfig,
     Limits,
     RuleConfig,
     ServerConfig,
@@ -54,13 +55,24 @@ def documented_defaults(headings):
 @pytest.mark.parametrize(
     ("headings", "schema"),
     [
-        (["Top level", "Callers", "Redis", "Health, breakers and monitoring"], fields(Config)),
+        (
+            [
+                "Top level",
+                "Approvals and hooks",
+                "Sign-in",
+                "Callers",
+                "Redis",
+                "Health, breakers and monitoring",
+            ],
+            fields(Config),
+        ),
         (["Any target"], fields(TargetConfig)),
         (["MCP servers"], fields(ServerConfig, TargetConfig.model_fields)),
         (["Agents"], fields(AgentConfig, TargetConfig.model_fields)),
         (["Groups"], fields(GroupConfig)),
         (["Toolsets"], fields(ToolsetConfig)),
         (["Rules"], fields(RuleConfig)),
+        (["Hooks"], fields(HookConfig)),
         (["Users"], fields(UserConfig)),
         (["Limits"], fields(Limits)),
     ],

@@ -8,6 +8,15 @@ from sidecar.config import from_mapping, load
 
 SERVERS = {"mcpServers": {"files": {"url": "http://target"}}}
 RULE = {"tools": ["files/delete_*"], "action": "deny"}
+APPROVE = RULE | {"action": "approve", "approvers": ["ops"]}
+LOGIN = {"issuer": "https://id.example.com", "clientId": "sidecar"}
+SIGN_IN = {"publicUrl": "https://gateway.example.com", "encryptionKey": "k" * 32}
+
+
+def with_oauth(oauth, **keys):
+    return {"mcpServers": {"a": {"url": "https://a.example.com/mcp", "oauth": oauth, **keys}}}
+
+
 LONG = "a-secret, long enough"
 
 
@@ -70,8 +79,21 @@ def test_reads_rules_and_toolsets():
     ("document", "path", "cause"),
     [
         ({"groups": {"g": {"admin": "read"}}}, "groups.g.admin", "true or false, or write"),
-        ({"rules": [RULE | {"action": "approve"}]}, "rules[0].action", "only `action: deny`, without `when`"),
-        ({"rules": [RULE | {"when": "args.a"}]}, "rules[0].when", "only `action: deny`, without `when`"),
+        ({"rules": [RULE | {"action": "allow"}]}, "rules[0].action", "deny"),
+        ({"rules": [APPROVE], "groups": {"ops": {}}}, "encryptionKey", "is required by rules[0]"),
+        ({"rules": [APPROVE], **SIGN_IN}, "rules[0].approvers[0]", "unknown group 'ops'"),
+        ({"rules": [RULE | {"action": "approve"}], **SIGN_IN}, "rules[0].approvers", "is required"),
+        ({"login": LOGIN, "encryptionKey": "k" * 32}, "publicUrl", "is required by login"),
+        ({"login": LOGIN | {"issuer": "http://id.example.com"}, **SIGN_IN}, "login.issuer", "https"),
+        ({"login": LOGIN | {"defaultGroups": "all"}, **SIGN_IN}, "login.defaultGroups[0]", "unknown group"),
+        (with_oauth({}) | {"publicUrl": "https://g"}, "encryptionKey", "mcpServers.a.oauth"),
+        (with_oauth({"clientSecret": "s"}) | SIGN_IN, "mcpServers.a.oauth.clientId", "is required"),
+        (with_oauth({}, authorizationToken="t") | SIGN_IN, "mcpServers.a.authorizationToken", "oauth"),
+        (
+            with_oauth({"grant": "client_credentials", "clientId": "gw"}),
+            "mcpServers.a.oauth.clientSecret",
+            "is required",
+        ),
         ({"rules": [{"tools": "a/b"}]}, "rules[0].action", "is required"),
         ({"rules": [RULE | {"tools": None}]}, "rules[0].tools", "at least one"),
         ({"rules": [RULE | {"tools": "delete"}]}, "rules[0].tools[0]", "server/tool"),

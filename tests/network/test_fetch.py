@@ -5,16 +5,19 @@ import gzip
 import pytest
 from aiohttp import web
 
-from sidecar.upstream.fetch import MAX_REDIRECTS, fetch_json
+from sidecar.network.tcp import is_public
+from sidecar.upstream.fetch import MAX_REDIRECTS, Fetcher
 from sidecar.upstream.interface import UpstreamError
 from sidecar.version import USER_AGENT
 from tests.support.waiting import PATIENCE, forever, wait_until
 
 
+def fetcher(**options):
+    return Fetcher(**{"proxy": None, "ca_file": None, "timeout": PATIENCE, "max_bytes": 1000} | options)
+
+
 def fetch(url, **options):
-    return fetch_json(
-        url, **{"proxy": None, "ca_file": None, "timeout": PATIENCE, "max_bytes": 1000} | options
-    )
+    return fetcher(**options).get_json(url)
 
 
 async def test_a_document_is_fetched_with_a_user_agent_and_no_connection_is_left(target):
@@ -69,3 +72,28 @@ async def test_a_body_that_never_ends_is_cut(target):
     target.streams(b"{", forever, content_type="application/json")
     with pytest.raises(UpstreamError, match=r"0\.1 s"):
         await fetch(target.url, timeout=0.1)
+
+
+async def test_a_post_follows_no_redirect(target, start_target):
+    other = await start_target()
+
+    async def redirect(arrival):
+        return web.Response(status=307, headers={"Location": other.url})
+
+    target.handler = redirect
+    fetched = await fetcher().request("POST", target.url, {"Authorization": "Basic c2VjcmV0"}, b"code=1")
+    assert (fetched.status, len(target.arrivals), other.arrivals) == (307, 1, [])
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost", "[::ffff:127.0.0.1]"])
+async def test_a_private_address_is_not_connected_to_when_only_public_ones_are_allowed(target, host):
+    with pytest.raises(UpstreamError, match="private address"):
+        await fetch(f"http://{host}:{target.port}/", public_only=True)
+    assert target.arrivals == []
+
+
+def test_which_addresses_are_public():
+    public = ["8.8.8.8", "2606:4700::1", "::ffff:8.8.8.8", "64:ff9b::808:808"]
+    private = ["10.0.0.1", "169.254.1.1", "100.64.0.1", "0.0.0.0", "224.0.0.1", "::1", "fd00::1", "fec0::1"]
+    private += ["::ffff:10.0.0.1", "64:ff9b::a00:1", "2002:a00:1::", "::10.0.0.1"]
+    assert list(filter(is_public, public + private)) == public

@@ -7,7 +7,7 @@ import pytest
 
 from sidecar.config import ConfigError, from_mapping
 from sidecar.protocol.address import TargetUrl
-from sidecar.upstream.fetch import fetch_json
+from sidecar.upstream.fetch import Fetcher
 from sidecar.upstream.proxies import proxy_for, warn_of_unused_variables
 from tests.check.command import check
 from tests.check.scripted import ScriptedServer
@@ -64,7 +64,7 @@ async def test_a_document_is_fetched_through_the_proxy(proxy, behind, ca):
     target, expected = behind
     target.answers({"keys": []})
     setting = from_mapping({"proxy": proxy.url}).config.proxy
-    keys = await fetch_json(f"{target.url}/jwks", proxy=setting, ca_file=ca.path, timeout=30, max_bytes=100)
+    keys = await Fetcher(setting, ca.path, timeout=30, max_bytes=100).get_json(f"{target.url}/jwks")
     assert (keys, proxy.requests_to(target.port)) == ({"keys": []}, [expected("GET", "/jwks")])
 
 

@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from sidecar.cli import main
-from sidecar.upstream.fetch import fetch_json
+from sidecar.upstream.fetch import Fetcher
 from sidecar.version import USER_AGENT
 from tests.support import combined, rpc
 from tests.support.certificates import Authority
@@ -48,7 +48,7 @@ async def test_a_private_ca_is_trusted_for_a_target(start_gateway, anchor, ancho
 
 async def test_a_private_ca_is_trusted_for_an_issuer(anchor, anchored):
     anchored.answers({"keys": []})
-    keys = await fetch_json(anchored.url, proxy=None, ca_file=anchor.path, timeout=30, max_bytes=100)
+    keys = await Fetcher(None, anchor.path, timeout=30, max_bytes=100).get_json(anchored.url)
     assert keys == {"keys": []}
 
 

@@ -1,0 +1,1 @@
+"""Connecting a user's account at a server, and disconnecting it."""

@@ -1,0 +1,1 @@
+"""The pages for every user, and for approvers."""
