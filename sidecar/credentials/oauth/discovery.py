@@ -1,0 +1,285 @@
+"""Finding a server's authorization server, from the server's metadata (RFC 9728) and the issuer's (RFC 8414).
+
+The server chooses every URL here but a configured `issuer`. So requests are bounded, carry no credential
+to another origin, and reach private addresses only if the server is on one itself.
+"""
+
+import asyncio
+import math
+import re
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, Generic, NamedTuple, TypeVar
+from urllib.parse import urlsplit
+
+from sidecar.config import Config, ServerConfig
+from sidecar.network import tcp
+from sidecar.protocol import jsonrpc
+from sidecar.protocol.address import TargetUrl, is_loopback_name
+from sidecar.protocol.jsonrpc import Json
+from sidecar.upstream.fetch import Fetched, Fetcher
+from sidecar.upstream.interface import UpstreamError
+
+FRESH_SECONDS = 300.0
+REQUEST_SECONDS = 10.0
+MAX_SCOPES = 64
+_DISCOVERY_SECONDS = 20.0
+_MAX_BYTES = 128 * 1024
+_MAX_ISSUERS = 8  # Of one server. A grant may be from one that the server no longer names.
+_RESOURCE_METADATA = "/.well-known/oauth-protected-resource"
+_is_scope = re.compile(r"[!#-\[\]-~]{1,256}").fullmatch
+# Parsers disagree about the host of a URL that has a backslash, a space or a user name.
+_is_plain_url = re.compile(r'(?=.{,2048}\Z)https?://[\w.:\[\]-]+([/?][!"$-\[\]-~]*)?', re.ASCII).fullmatch
+_PARAMETER = re.compile(r'(?<![\w-])([\w-]+) *= *(?:"((?:[^"\\]|\\.)*)"|([^\s,]*))')
+# Some servers take a handshake from anyone, and ask for a token only after it.
+_PROBE = jsonrpc.dump({"jsonrpc": "2.0", "id": 0, "method": "tools/list", "params": {}})
+_PROBE_HEADERS = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
+
+T = TypeVar("T")
+
+
+class DiscoveryError(Exception):
+    """The message is for the operator. It may hold an inner address, but no credential."""
+
+
+class Issuer(NamedTuple):
+    """An authorization server. Send every request to it with `fetcher`."""
+
+    url: str
+    fetcher: Fetcher
+    token_endpoint: str
+    authorization_endpoint: str | None = None
+    revocation_endpoint: str | None = None
+    registration_endpoint: str | None = None
+    auth_methods: tuple[str, ...] = ()
+    scopes: tuple[str, ...] = ()
+    has_pkce: bool = False
+    sends_iss: bool = False
+    takes_client_documents: bool = False
+
+
+class Protection(NamedTuple):
+    """Where a server's tokens come from, and the `resource` and `scopes` to ask for."""
+
+    issuer: Issuer
+    resource: str
+    scopes: tuple[str, ...]
+
+
+class Discovery:
+    """One server's. Each method raises DiscoveryError."""
+
+    def __init__(self, own: ServerConfig, config: Config) -> None:
+        assert own.oauth
+        self.settings = own.oauth
+        self._link = own.all_urls[0]
+        self._url = url = TargetUrl(self._link)
+        self._origin = f"{url.scheme}://{url.authority}"
+        self.server_url = (self._origin + url.path).removesuffix("/" if url.path == "/" else "")
+        self._headers = {
+            name.title(): value.get_secret_value()
+            for name, value in own.headers.items()
+            if name.lower() != "authorization"
+        }
+        hosts = [f"{url.scheme}://{self._headers['Host']}{url.path}"] if "Host" in self._headers else []
+        self._aliases = [TargetUrl(each) for each in (*own.all_urls, *filter(_is_plain_url, hosts))]
+        proxy = config.proxy if own.proxy is None else own.proxy
+        self._trusting = Fetcher(proxy, own.ca_file, REQUEST_SECONDS, _MAX_BYTES)
+        self._protection = _Cached[Protection]()
+        self._issuers: dict[str, _Cached[Issuer]] = {}
+
+    async def protection(self, fresh: bool = False) -> Protection:
+        """With `fresh` the server is asked again, as it may have moved to another issuer."""
+        return await self._protection.get(lambda: self._find_protection(fresh), fresh)
+
+    async def issuer(self, url: str, fresh: bool = False) -> Issuer:
+        if url not in self._issuers and len(self._issuers) >= _MAX_ISSUERS:
+            del self._issuers[next(iter(self._issuers))]
+        return await self._issuers.setdefault(url, _Cached()).get(lambda: self._find_issuer(url), fresh)
+
+    async def _find_protection(self, fresh: bool) -> Protection:
+        challenge: dict[str, str] = {}
+        try:
+            challenge = await self._challenge()
+            metadata = await self._resource_metadata(challenge.get("resource_metadata"))
+        except UpstreamError as error:
+            if not self.settings.issuer:
+                raise DiscoveryError(f"its metadata cannot be read: the server {error}") from None
+            metadata = {}
+        resource = metadata.get("resource", self.server_url)
+        if not self._is_own_resource(resource):  # It would be given tokens that are valid at another server.
+            raise DiscoveryError(f"its metadata is for the resource {resource!r:.200}, and not for its url")
+        # A server of 2025-03-26 has no metadata, and is its own issuer.
+        named = _texts(metadata.get("authorization_servers")) or (self._origin,)
+        issuer = await self.issuer(self.settings.issuer or named[0], fresh)
+        scopes = (
+            tuple(self.settings.scopes)
+            or valid_scopes(challenge.get("scope", "").split())
+            or valid_scopes(_texts(metadata.get("scopes_supported")))
+        )
+        return Protection(issuer, resource, scopes)
+
+    async def _challenge(self) -> dict[str, str]:
+        """The parameters of the server's answer to a request with no token."""
+        reply = await self._trusting.request("POST", self._link, self._headers | _PROBE_HEADERS, _PROBE)
+        if reply.status == 405:  # HTTP+SSE takes only GET here.
+            headers = self._headers | {"Accept": "text/event-stream"}
+            reply = await self._trusting.request("GET", self._link, headers)
+        text = ", ".join(reply.headers.getall("WWW-Authenticate", ()))[:8192]
+        return {name.lower(): quoted or bare for name, quoted, bare in _PARAMETER.findall(text)}
+
+    async def _resource_metadata(self, announced: str | None) -> Json:
+        """Empty if the server has none."""
+        root = self._origin + _RESOURCE_METADATA
+        well_known = dict.fromkeys([root + self._url.path.rstrip("/"), root])
+        for link in [announced] if announced else well_known:
+            reply = await self._get_resource_metadata(link)
+            if reply.status == 200 and isinstance(document := reply.json(), dict) and "resource" in document:
+                return document
+            if announced or reply.status >= 500:
+                raise UpstreamError(f"answered {link:.200} with HTTP {reply.status} and no metadata")
+        return {}
+
+    async def _get_resource_metadata(self, link: str) -> Fetched:
+        if link.startswith(f"{self._origin}/"):
+            reply = await self._trusting.request("GET", link, self._headers)
+            if not 300 <= reply.status < 400:
+                return reply
+        else:
+            _require_secure(link, "the URL of its metadata", is_loopback_name(self._url.host))
+        return await (await self._wary_fetcher()).get(link)
+
+    def _is_own_resource(self, resource: object) -> bool:
+        """Whether it is one of the server's URLs, or above one at the same origin."""
+        if not isinstance(resource, str) or (named := _parse(resource)) is None:
+            return False
+        return any(
+            (named.scheme, named.host, named.port) == (own.scheme, own.host, own.port)
+            and named.subpath_of(own.path) is not None
+            for own in self._aliases
+        )
+
+    async def _find_issuer(self, url: str) -> Issuer:
+        if url == self.settings.issuer:
+            fetcher = self._trusting
+        else:
+            _require_secure(url, "its issuer", is_loopback_name(self._url.host))
+            fetcher = await self._wary_fetcher()
+        failures = []
+        for link in _well_known_urls(url):
+            try:
+                document = await fetcher.get_json(link)
+            except UpstreamError as error:
+                failures.append(f"{link} {error}")
+                continue
+            named = document.get("issuer") if isinstance(document, dict) else None
+            if isinstance(named, str) and _is_same_issuer(named, url):
+                return _issuer_of(document, fetcher)
+            failures.append(f"{link} names another issuer, {named!r:.200}")
+        raise DiscoveryError(f"the metadata of its issuer cannot be read: {'; '.join(failures)}")
+
+    async def _wary_fetcher(self) -> Fetcher:
+        """For a URL that the server chose. A server whose name only a proxy can resolve counts as public."""
+        try:
+            addresses = await tcp.resolve(self._url.host, self._url.port)
+        except OSError:
+            addresses = []
+        is_private = bool(addresses) and not any(tcp.is_public(peer[0]) for *_, peer in addresses)
+        return self._trusting._replace(public_only=not is_private)
+
+
+class _Cached(Generic[T]):
+    """Callers that arrive during a lookup share its result. After a failure, the last value holds."""
+
+    def __init__(self) -> None:
+        self._lock = asyncio.Lock()
+        self._value: T | None = None
+        self._failure = ""
+        self._ended_at = -math.inf
+
+    async def get(self, look_up: Callable[[], Awaitable[T]], fresh: bool) -> T:
+        arrived_at = time.monotonic()
+        if self._value and not fresh and arrived_at - self._ended_at < FRESH_SECONDS:
+            return self._value
+        async with self._lock:
+            if self._ended_at < arrived_at:
+                try:
+                    async with asyncio.timeout(_DISCOVERY_SECONDS):
+                        self._value, self._failure = await look_up(), ""
+                except TimeoutError:
+                    self._failure = f"its metadata did not arrive within {_DISCOVERY_SECONDS:g} s"
+                except DiscoveryError as error:
+                    self._failure = str(error)
+                self._ended_at = time.monotonic()
+            if self._value is None or (fresh and self._failure):
+                raise DiscoveryError(self._failure)
+            return self._value
+
+
+def valid_scopes(names: Iterable[str]) -> tuple[str, ...]:
+    """The first `MAX_SCOPES` different ones that OAuth allows."""
+    return tuple(dict.fromkeys(filter(_is_scope, names)))[:MAX_SCOPES]
+
+
+def is_secure(link: object, allows_loopback: bool) -> bool:
+    url = _parse(link) if isinstance(link, str) else None
+    return url is not None and (allows_loopback if is_loopback_name(url.host) else url.scheme == "https")
+
+
+def _require_secure(link: object, what: str, allows_loopback: bool) -> None:
+    if not is_secure(link, allows_loopback):
+        rule = "an HTTPS or loopback URL" if allows_loopback else "an HTTPS URL of another host than loopback"
+        raise DiscoveryError(f"{what} is {link!r:.200}, which is not {rule}")
+
+
+def _issuer_of(document: Json, fetcher: Fetcher) -> Issuer:
+    url = document["issuer"]
+
+    def endpoint(name: str, is_required: bool = False) -> Any:
+        if (link := document.get(name)) is not None or is_required:
+            _require_secure(link, f"the {name} of {url}", is_loopback_name(TargetUrl(url).host))
+        return link
+
+    return Issuer(
+        url,
+        fetcher,
+        endpoint("token_endpoint", is_required=True),
+        endpoint("authorization_endpoint"),
+        endpoint("revocation_endpoint"),
+        endpoint("registration_endpoint"),
+        auth_methods=_texts(document.get("token_endpoint_auth_methods_supported")),
+        scopes=_texts(document.get("scopes_supported")),
+        has_pkce="S256" in _texts(document.get("code_challenge_methods_supported")),
+        sends_iss=document.get("authorization_response_iss_parameter_supported") is True,
+        takes_client_documents=document.get("client_id_metadata_document_supported") is True,
+    )
+
+
+def _well_known_urls(issuer: str) -> Iterable[str]:
+    """In the order that MCP prescribes."""
+    parts = urlsplit(issuer)
+    origin, path = f"{parts.scheme}://{parts.netloc}", parts.path.rstrip("/")
+    return dict.fromkeys(
+        [
+            f"{origin}/.well-known/oauth-authorization-server{path}",
+            f"{origin}/.well-known/openid-configuration{path}",
+            f"{origin}{path}/.well-known/openid-configuration",
+        ]
+    )
+
+
+def _is_same_issuer(named: str, asked: str) -> bool:
+    """Servers on the Python SDK add a slash to an issuer that has no path. Both have the same metadata."""
+    origin = asked.removesuffix("/")
+    return named == asked or (not urlsplit(origin).path and named.removesuffix("/") == origin)
+
+
+def _parse(link: str) -> TargetUrl | None:
+    try:
+        return TargetUrl(link) if _is_plain_url(link) else None
+    except ValueError:
+        return None
+
+
+def _texts(value: object) -> tuple[str, ...]:
+    return tuple(each for each in value if isinstance(each, str)) if isinstance(value, list) else ()

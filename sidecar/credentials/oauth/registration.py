@@ -1,0 +1,205 @@
+"""The gateway's identity at an issuer: configured, else its own metadata document, else registered."""
+
+import hashlib
+import logging
+import secrets
+import time
+from base64 import b64encode
+from collections.abc import Mapping
+from typing import NamedTuple
+from urllib.parse import quote, urlencode, urlsplit
+
+from sidecar.auth.encryption import Cipher
+from sidecar.credentials.oauth.discovery import Discovery, DiscoveryError, Issuer, is_secure
+from sidecar.protocol import jsonrpc
+from sidecar.protocol.address import is_loopback_name
+from sidecar.protocol.jsonrpc import Json
+from sidecar.store.records import Records
+from sidecar.upstream.interface import UpstreamError
+
+log = logging.getLogger(__name__)
+
+CALLBACK_PATH = "/oauth/callback"
+DOCUMENT_PATH = "/oauth/client-metadata.json"
+NONE, BASIC, POST = "none", "client_secret_basic", "client_secret_post"
+_MAX_RECORDS = 4096
+_KEPT_SECONDS = 400 * 86400.0  # After the last use.
+_TRUSTED_SECONDS = 300.0  # How long a new registration is used without asking whether it still exists.
+_MAX_FIELD = 4096
+
+
+class Client(NamedTuple):
+    id: str
+    secret: str | None = None
+    auth_method: str = NONE
+    is_configured: bool = False
+
+    def authenticated(self, form: Mapping[str, str]) -> tuple[dict[str, str], bytes]:
+        """The headers and the body that send a form to the issuer as this client."""
+        headers, fields = {"Content-Type": "application/x-www-form-urlencoded"}, dict(form)
+        if self.secret and self.auth_method == BASIC:
+            login = f"{quote(self.id, safe='')}:{quote(self.secret, safe='')}"
+            headers["Authorization"] = f"Basic {b64encode(login.encode()).decode()}"
+        else:
+            fields |= {"client_id": self.id} | ({"client_secret": self.secret} if self.secret else {})
+        return headers, urlencode(fields).encode()
+
+    def __repr__(self) -> str:
+        return f"Client({self.id!r})"
+
+
+class Clients:
+    """Each method raises DiscoveryError, StoreDown or CollectionFull. `sidecar check` has no `records`."""
+
+    def __init__(self, records: Records | None) -> None:
+        self.registered = 0
+        self._records = records and records.lookup("oauth-clients", max_size=_MAX_RECORDS)
+        self._first_issuers: dict[str, str] = {}  # One for each configured client. They outlast a flush.
+
+    async def configured(self, discovery: Discovery, issuer: Issuer) -> Client | None:
+        """The client in the configuration, if any. It is for `oauth.issuer`, or else the first one seen."""
+        settings = discovery.settings
+        if settings.client_id is None:
+            return None
+        own = settings.issuer or await self._first_issuer(discovery, settings.client_id, issuer)
+        if own.removesuffix("/") != issuer.url.removesuffix("/"):
+            raise DiscoveryError(
+                f"its issuer is now {issuer.url}, but its clientId is for {own}. "
+                "If that is right, set oauth.issuer, and the clientId and clientSecret for it"
+            )
+        if settings.client_secret is None:
+            return Client(settings.client_id, is_configured=True)
+        secret = settings.client_secret.get_secret_value()
+        return Client(settings.client_id, secret, _secret_method(issuer), is_configured=True)
+
+    async def for_user_grant(
+        self, discovery: Discovery, issuer: Issuer, cipher: Cipher, public_url: str, is_retry: bool = False
+    ) -> Client:
+        """`is_retry` says that the user's last visit to the issuer did not come back."""
+        if client := await self.configured(discovery, issuer):
+            return client
+        if issuer.takes_client_documents and public_url.startswith("https://"):
+            return Client(public_url + DOCUMENT_PATH)
+        assert self._records
+        id = _record_id("registration", issuer.url, public_url)
+        stored = await self._records.get(id, extend=_KEPT_SECONDS)
+        known = cipher.decrypt(stored and stored.get("data"), "oauth client", id)
+        if known is None or await _is_forgotten(issuer, known, is_retry):
+            known = await _register(issuer, public_url)
+            self.registered += 1
+            log.info("Registered with the issuer %s", issuer.url)
+        elif stored and cipher.is_current(stored["data"]):
+            return Client(*known["client"])
+        value = {"data": cipher.encrypt(known, "oauth client", id)}
+        found = await self._records.compare_and_set(id, stored, value, _KEPT_SECONDS)
+        if found and found != stored:  # Another request was first, and the fleet uses one registration.
+            known = cipher.decrypt(found.get("data"), "oauth client", id) or known
+        return Client(*known["client"])
+
+    async def _first_issuer(self, discovery: Discovery, client_id: str, seen: Issuer) -> str:
+        if not self._records:
+            return seen.url
+        id = _record_id("issuer", discovery.server_url, client_id)
+        if id not in self._first_issuers:
+            found = await self._records.put_if_absent(id, {"issuer": seen.url}, _KEPT_SECONDS)
+            if found:  # Written again, to extend it and to sign it with the newest key.
+                await self._records.put(id, found, _KEPT_SECONDS)
+            self._first_issuers[id] = found["issuer"] if found else seen.url
+        return self._first_issuers[id]
+
+
+def client_document(public_url: str) -> Json:
+    """What the gateway serves at `DOCUMENT_PATH`."""
+    return _description(public_url) | {
+        "client_id": public_url + DOCUMENT_PATH,
+        "token_endpoint_auth_method": NONE,
+    }
+
+
+def _description(public_url: str) -> Json:
+    parts = urlsplit(public_url)
+    return {
+        "client_name": f"sidecar at {parts.netloc}",
+        "application_type": "native" if is_loopback_name(parts.hostname or "") else "web",
+        "redirect_uris": [public_url + CALLBACK_PATH],
+        "grant_types": ["authorization_code", "refresh_token"],
+        "response_types": ["code"],
+    }
+
+
+async def _register(issuer: Issuer, public_url: str) -> Json:
+    if issuer.registration_endpoint is None:
+        raise DiscoveryError(
+            f"its issuer {issuer.url} does not register clients. Create one there with the redirect URI "
+            f"{public_url}{CALLBACK_PATH}, and set oauth.clientId"
+        )
+    has_secrets = not issuer.auth_methods or not {BASIC, POST}.isdisjoint(issuer.auth_methods)
+    method = _secret_method(issuer) if has_secrets else NONE
+    body = jsonrpc.dump(_description(public_url) | {"token_endpoint_auth_method": method})
+    headers = {"Content-Type": "application/json"}
+    try:
+        reply = await issuer.fetcher.request("POST", issuer.registration_endpoint, headers, body)
+    except UpstreamError as error:
+        raise DiscoveryError(f"registration failed: its issuer {issuer.url} {error}") from None
+    answer = document if isinstance(document := reply.json(), dict) else {}
+    if reply.status not in (200, 201) or not (client_id := _field(answer, "client_id")):
+        cause = f"{answer.get('error')!r:.80}: {answer.get('error_description')!r:.200}"
+        raise DiscoveryError(
+            f"its issuer {issuer.url} refused the registration with HTTP {reply.status} ({cause}). "
+            "Create a client there, and set oauth.clientId"
+        )
+    secret, method = _field(answer, "client_secret"), answer.get("token_endpoint_auth_method") or method
+    if method not in (NONE, BASIC, POST):
+        raise DiscoveryError(f"its issuer {issuer.url} wants the client authentication {method!r:.80}")
+    expires_at = answer.get("client_secret_expires_at")
+    return {
+        "client": [client_id, secret, method] if secret and method != NONE else [client_id],
+        "createdAt": time.time(),
+        "expiresAt": expires_at if isinstance(expires_at, int) else 0,
+        "url": _field(answer, "registration_client_uri"),
+        "token": _field(answer, "registration_access_token"),
+    }
+
+
+async def _is_forgotten(issuer: Issuer, known: Json, is_retry: bool) -> bool:
+    """Asked beforehand, because an issuer does not send back the browser of a client that it does not know.
+
+    An issuer that cannot be reached has forgotten nothing.
+    """
+    if 0 < known["expiresAt"] < time.time() + _TRUSTED_SECONDS:
+        return True
+    is_local = is_loopback_name(urlsplit(issuer.url).hostname or "")
+    try:
+        if known["token"] and is_secure(known["url"], is_local):  # RFC 7592
+            headers = {"Authorization": f"Bearer {known['token']}"}
+            if (await issuer.fetcher.request("GET", known["url"], headers)).status == 200:
+                return False
+        elif not is_retry and time.time() - known["createdAt"] < _TRUSTED_SECONDS:
+            return False
+        return await _is_unknown_client(issuer, Client(*known["client"]))
+    except UpstreamError:
+        return False
+
+
+async def _is_unknown_client(issuer: Issuer, client: Client) -> bool:
+    """A token endpoint checks the client before the grant, so a made-up grant tells."""
+    form = {"grant_type": "refresh_token", "refresh_token": secrets.token_urlsafe()}
+    reply = await issuer.fetcher.request("POST", issuer.token_endpoint, *client.authenticated(form))
+    error = answer.get("error") if isinstance(answer := reply.json(), dict) else None
+    return reply.status == 401 or error == "invalid_client"
+
+
+def _secret_method(issuer: Issuer) -> str:
+    return POST if POST in issuer.auth_methods and BASIC not in issuer.auth_methods else BASIC
+
+
+def _field(answer: Json, name: str) -> str | None:
+    value = answer.get(name)
+    is_usable = (
+        isinstance(value, str) and len(value) <= _MAX_FIELD and value.isascii() and value.isprintable()
+    )
+    return value if is_usable else None
+
+
+def _record_id(kind: str, *parts: str) -> str:
+    return f"{kind}:{hashlib.sha256(jsonrpc.dump(parts)).hexdigest()}"
