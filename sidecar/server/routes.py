@@ -19,9 +19,8 @@ from sidecar.pipeline.pipeline import Pipeline
 from sidecar.pipeline.snapshot import Snapshot
 from sidecar.protocol.refusal import Refusal
 from sidecar.server import access, listings, resource_metadata
-from sidecar.server.admin.calls import Calls
+from sidecar.server.admin.api import AdminApi
 from sidecar.server.admin.control import Control
-from sidecar.server.admin.status import Admin
 from sidecar.server.admin.transfer import Transfer
 from sidecar.server.approvals import ApprovalsApi
 from sidecar.server.connect.routes import Connect
@@ -36,7 +35,6 @@ from sidecar.store.interface import Store
 
 _ANYONE = (access.host_and_origin,)
 _CALLER = (access.host_and_origin, access.caller)
-_ADMIN = (access.host_and_origin, access.admin)
 _SCRAPER = (access.host_and_origin, access.scraper)
 _ANY_METHOD = ()
 _TARGET = r"/([^/]+)(?:/(.*))?"  # A name and a subpath.
@@ -61,16 +59,15 @@ class Routes:
         self._a2a = A2aFrontend(pipeline)
         self._combined = CombinedFrontend(pipeline, catalog)
         self._command = CommandFrontend(pipeline, catalog)
-        self._admin = Admin(store, health)
         self._control = Control(pipeline, controls)
-        self._calls = Calls(pipeline)
+        self._admin_api = AdminApi(self._control)
         self._transfer = Transfer(pipeline.records, self._control.changes)
         self._login = Login(pipeline)
         self._connect = Connect(pipeline, catalog)
         self._approvals = ApprovalsApi(pipeline, controls.approvals, self._control.changes)
         self._console = Console(pipeline, self._approvals, self._connect)
         sessions = (self._combined.sessions, self._command.sessions)
-        features = FeatureMetrics(pipeline, controls, self._calls.writer, sessions, user_processes)
+        features = FeatureMetrics(pipeline, controls, self._control.calls.writer, sessions, user_processes)
         self._scrape = Scrape(pipeline, health, store, connections, features)
         self._pipeline = pipeline
         self._stopping = stopping
@@ -101,9 +98,7 @@ class Routes:
         for part in (self._login, self._connect, self._approvals, self._console):
             routes += part.routes(snapshot)
         if config.admin.enabled:
-            routes.append(Route("/admin/api/targets", self._admin.targets, _ADMIN))
-            routes.append(Route("/admin/api/usage", self._admin.usage, _ADMIN))
-            routes += [*self._control.routes(), *self._calls.routes(), *self._transfer.routes()]
+            routes += [*self._admin_api.routes(), *self._transfer.routes()]
         return Router(self._pipeline, shedding, snapshot, routes, Route("", _not_found, _ANYONE))
 
     def metrics_port(self, snapshot: Snapshot, shedding: Shedding) -> Router:

@@ -19,7 +19,7 @@ from tests.support.waiting import wait_until
 
 
 def audit_of(gateway):
-    return gateway.replica._routes._calls.writer
+    return gateway.replica._routes._control.calls.writer
 
 
 async def call(gateway, name, tool="echo", **options):

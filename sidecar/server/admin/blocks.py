@@ -1,4 +1,4 @@
-"""`/admin/api/blocks`."""
+"""Listing, making and lifting blocks."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -16,7 +16,7 @@ from sidecar.pipeline.snapshot import Snapshot
 from sidecar.protocol.jsonrpc import Json
 from sidecar.protocol.refusal import Refusal
 from sidecar.server.admin import changes, inputs
-from sidecar.server.admin.changes import Changes
+from sidecar.server.admin.changes import Changes, Done
 from sidecar.store.records import Record
 
 _MAX_DOUBTS = 3
@@ -30,7 +30,7 @@ KeyId = Annotated[
 ]
 
 
-class _NewBlock(Section):
+class NewBlock(Section):
     user: inputs.Text | None = None
     issuer: inputs.Text | None = None
     key_id: KeyId | None = None
@@ -41,17 +41,15 @@ class _NewBlock(Section):
     expires_in: inputs.Lifetime | None = None
 
 
-class BlocksApi:
+class BlockChanges:
     def __init__(self, changes: Changes) -> None:
         self._changes = changes
 
-    async def list(self, exchange: Exchange) -> None:
+    async def all(self, snapshot: Snapshot) -> list[Record]:
         await self._changes.catch_up_if_possible()
-        records = changes.oldest_first(iter(exchange.snapshot.controls.blocks.collection))
-        exchange.response.send_json({"blocks": await changes.listed(records, _describe)})
+        return changes.oldest_first(iter(snapshot.controls.blocks.collection))
 
-    async def create(self, exchange: Exchange) -> None:
-        wanted = await inputs.body(exchange, _NewBlock)
+    async def create(self, exchange: Exchange, wanted: NewBlock) -> Done:
         value = wanted.model_dump(by_alias=True, exclude_none=True, exclude={"expires_in"})
         if value.keys().isdisjoint(FIELDS):
             raise inputs.invalid(
@@ -67,21 +65,19 @@ class BlocksApi:
         if block.is_total and block.covers_caller(exchange.caller):
             field = "keyId" if wanted.key_id else "user" if wanted.user else "issuer"
             raise inputs.invalid(field, "would shut you yourself out of the admin API; ask another admin")
-        warnings = await self._changes.write(exchange, "block", _describe(record), add=[record])
+        warnings = await self._changes.write(exchange, "block", describe(record), add=[record])
         warnings += islice(_doubts(wanted, exchange.snapshot.config), _MAX_DOUBTS)
-        changes.answer(exchange, warnings, _describe(record))
+        return Done(warnings, describe(record))
 
-    async def delete(self, exchange: Exchange, id: str) -> None:
+    async def delete(self, exchange: Exchange, id: str) -> Done:
         await self._changes.catch_up()
         record = exchange.snapshot.controls.blocks.collection.get(id)
         if record is None:
             raise Refusal(404, "unknown_record", "No block has this id. GET /admin/api/blocks lists them.")
-        changes.answer(
-            exchange, await self._changes.write(exchange, "unblock", _describe(record), delete=[record])
-        )
+        return Done(await self._changes.write(exchange, "unblock", describe(record), delete=[record]))
 
 
-def _check_can_match(wanted: _NewBlock, snapshot: Snapshot) -> None:
+def _check_can_match(wanted: NewBlock, snapshot: Snapshot) -> None:
     """A block that can never match would leave an incident running, with its operator none the wiser."""
     for field, name, known in (
         ("server", wanted.server, snapshot.servers),
@@ -96,7 +92,7 @@ def _check_can_match(wanted: _NewBlock, snapshot: Snapshot) -> None:
         raise inputs.invalid("tool", f"matches no tool of the server {wanted.server!r}")
 
 
-def _doubts(wanted: _NewBlock, config: Config) -> Iterator[str]:
+def _doubts(wanted: NewBlock, config: Config) -> Iterator[str]:
     """Why the block may miss. It is stored all the same, because users and tools need not be known."""
     for entry in config.users.inline:
         if entry.subject and wanted.user == entry.name != entry.subject:
@@ -108,5 +104,5 @@ def _doubts(wanted: _NewBlock, config: Config) -> Iterator[str]:
         yield from (f"tool: {doubt}." for doubt in pattern_warnings(config, wanted.tool))
 
 
-def _describe(record: Record) -> Json:
+def describe(record: Record) -> Json:
     return {"id": record.id, **record.value, **changes.lifetime(record)}

@@ -1,4 +1,4 @@
-"""`GET /admin/api/calls`, and turning the record of calls on and off with the configuration."""
+"""Searching the record of calls, and turning it on and off with the configuration."""
 
 import time
 from contextlib import suppress
@@ -11,15 +11,12 @@ from pydantic import AfterValidator, PlainValidator
 from sidecar.config import parse_duration
 from sidecar.config.section import Section
 from sidecar.config.values import Count
-from sidecar.pipeline.exchange import Exchange
 from sidecar.pipeline.pipeline import Pipeline
 from sidecar.pipeline.snapshot import Snapshot
 from sidecar.protocol.jsonrpc import Json
 from sidecar.protocol.refusal import Refusal
-from sidecar.server import access
 from sidecar.server.admin import inputs, users
 from sidecar.server.admin.blocks import KeyId
-from sidecar.server.router import Route
 from sidecar.store.interface import StoreDown
 from sidecar.telemetry.audit import search
 from sidecar.telemetry.audit.writer import AuditWriter
@@ -27,7 +24,6 @@ from sidecar.telemetry.audit.writer import AuditWriter
 MAX_PAGE = 1000
 OUTCOMES = ("ok", "tool_error", "rpc_error", "refused", "upstream_error", "cancelled")
 
-_IS_OFF = "audit.calls is off, so calls are not being kept."
 _EARLIEST_UNIX_TIME = 1e9  # A smaller number is a duration. This many seconds are 31 years.
 
 
@@ -54,7 +50,7 @@ def _page_size(limit: int) -> int:
     return min(limit, MAX_PAGE)
 
 
-class _Query(Section):
+class CallQuery(Section):
     user: Annotated[str, inputs.text(1024, is_printable=False)] = ""
     key_id: KeyId = ""
     target: inputs.Text = ""
@@ -73,9 +69,6 @@ class Calls:
         pipeline.on_reload.append(self._follow)
         pipeline.on_close.append(self.writer.close)
 
-    def routes(self) -> list[Route]:
-        return [Route("/admin/api/calls", self._serve, (access.host_and_origin, access.admin))]
-
     def _follow(self, snapshot: Snapshot) -> None:
         self.writer.configure(snapshot.config.audit)
         with suppress(ValueError):
@@ -83,20 +76,16 @@ class Calls:
         if snapshot.config.audit.calls:
             self._listeners.append(self.writer.add)
 
-    async def _serve(self, exchange: Exchange) -> None:
-        query = search.Query(**dict(inputs.query(exchange, _Query)))
-        query = replace(query, user=await _logged_name(exchange.snapshot, query.user))
+    async def search(self, snapshot: Snapshot, wanted: CallQuery) -> Json:
+        query = search.Query(**dict(wanted))
+        query = replace(query, user=await _logged_name(snapshot, query.user))
         await self.writer.flush()
         try:
             page = await search.search(self.writer.log, query)
         except StoreDown:
             message = "The store that holds the calls is unavailable. Try again, or search the access log."
             raise Refusal(503, "store_unavailable", message, retry_after=1) from None
-        answer: Json = {"calls": page.calls, "next": str(page.next) if page.next else None}
-        if not exchange.snapshot.config.audit.calls:
-            answer["warnings"] = [_IS_OFF]
-            exchange.response.headers["Warning"] = f'299 sidecar "{_IS_OFF}"'
-        exchange.response.send_json(answer)
+        return {"calls": page.calls, "next": str(page.next) if page.next else None}
 
 
 async def _logged_name(snapshot: Snapshot, user: str) -> str:

@@ -1,25 +1,20 @@
-"""Storing an admin's change together with the note of who made it, and `GET /admin/api/changes`."""
+"""Storing an admin's change together with the note of who made it, and reading those notes."""
 
 import logging
 import secrets
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from typing import Annotated
-from urllib.parse import quote
+from typing import Annotated, NamedTuple
 
-import orjson
 from pydantic import AfterValidator
 
 from sidecar.config.section import Section
 from sidecar.config.values import PositiveCount
 from sidecar.pipeline.exchange import Exchange
-from sidecar.protocol.headers import Headers
-from sidecar.protocol.json_skim import Raw
 from sidecar.protocol.jsonrpc import Json
 from sidecar.protocol.refusal import Refusal
-from sidecar.resources import pacing
 from sidecar.server.admin import inputs
 from sidecar.store.interface import StoreDown
 from sidecar.store.records import CollectionFull, Record, Records
@@ -34,10 +29,16 @@ NOT_AUTHENTICATED = (
     "Without encryptionKey, whoever can write to the store can make a key or lift a block. "
     "Set encryptionKey to authenticate records."
 )
-_SAFE_IN_WARNING = " !#$&'()*+,/:;<=>?@[]^`{|}"  # A warning may quote the request.
 
 
-class _Page(Section):
+class Done(NamedTuple):
+    """A change that has been stored."""
+
+    warnings: list[str]
+    created: Json | None = None
+
+
+class ChangeQuery(Section):
     limit: Annotated[PositiveCount, AfterValidator(lambda limit: min(limit, MAX_PAGE))] = 100
     before: inputs.Text | None = None
 
@@ -84,8 +85,8 @@ class Changes:
             log.warning(NOT_AUTHENTICATED)
         return warnings
 
-    async def serve(self, exchange: Exchange) -> None:
-        page = inputs.query(exchange, _Page)
+    async def page(self, page: ChangeQuery) -> tuple[list[Record], str | None]:
+        """Newest first, with the `before` of the next page."""
         await self.catch_up_if_possible()
         changes = sorted(self._collection, key=_order, reverse=True)
         if page.before:
@@ -93,11 +94,7 @@ class Changes:
                 raise inputs.invalid("before", "is not the id of a change that is still kept")
             changes = [each for each in changes if _order(each) < _order(last)]
         shown = changes[: page.limit]
-        entries = await listed(
-            shown, lambda each: {"id": each.id, "time": timestamp(each.created_at), **each.value}
-        )
-        following = shown[-1].id if len(changes) > len(shown) else None
-        exchange.response.send_json({"changes": entries, "next": following})
+        return shown, shown[-1].id if len(changes) > len(shown) else None
 
 
 @contextmanager
@@ -112,24 +109,8 @@ def storing() -> Iterator[None]:
         raise Refusal(409, "collection_full", f"There is no room: {error}.") from None
 
 
-def answer(exchange: Exchange, warnings: list[str], created: Json | None = None) -> None:
-    """201 with what was created, or else 204. A 204 has no body, so warnings go in a header too."""
-    headers = exchange.response.headers
-    headers["Cache-Control"] = "no-store"
-    if warnings:
-        headers["Warning"] = ", ".join(f'299 sidecar "{quote(each, _SAFE_IN_WARNING)}"' for each in warnings)
-    if created is None:
-        return exchange.response.send(204, Headers())
-    return exchange.response.send_json(created | ({"warnings": warnings} if warnings else {}), 201)
-
-
-async def listed(records: Sequence[Record], describe: Callable[[Record], Json]) -> Raw:
-    """A JSON array, built in slices because a collection may hold thousands."""
-    texts = []
-    for record in records:
-        texts.append(bytes(memoryview(orjson.dumps(describe(record)))))  # Not orjson's larger buffer.
-        await pacing.checkpoint()
-    return Raw(b"[" + b",".join(texts) + b"]")
+def describe(record: Record) -> Json:
+    return {"id": record.id, "time": timestamp(record.created_at), **record.value}
 
 
 def oldest_first(records: Iterator[Record]) -> list[Record]:

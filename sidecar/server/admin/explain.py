@@ -1,4 +1,4 @@
-"""`GET /admin/api/explain`: a call is put to the checks that a real one meets, and is not sent or counted."""
+"""Explaining a call: it is put to the checks that a real one meets, and is neither sent nor counted."""
 
 from typing import Annotated
 
@@ -9,12 +9,12 @@ from sidecar.config.values import Listed, matching
 from sidecar.health.tracker import HealthTracker
 from sidecar.pipeline import admission
 from sidecar.pipeline.call import Call, RequestBody
-from sidecar.pipeline.exchange import Exchange
 from sidecar.pipeline.guard import Finding
 from sidecar.pipeline.snapshot import Snapshot
 from sidecar.pipeline.target import Target
 from sidecar.protocol import jsonrpc
 from sidecar.protocol.headers import Headers
+from sidecar.protocol.jsonrpc import Json
 from sidecar.ratelimit.limits import MEASURES, SLOTS
 from sidecar.resources import pacing
 from sidecar.server.admin import inputs, users
@@ -22,7 +22,7 @@ from sidecar.server.admin.blocks import KeyId
 from sidecar.store.interface import Store
 
 
-class _Question(Section):
+class Question(Section):
     user: inputs.Text
     tool: Annotated[inputs.Text, matching("[^/]+/.+", "must have the form server/tool")] | None = None
     agent: inputs.Text | None = None
@@ -31,13 +31,12 @@ class _Question(Section):
     groups: Listed[inputs.Text] = ()
 
 
-class ExplainApi:
+class Explainer:
     def __init__(self, store: Store, health: HealthTracker) -> None:
         self._store = store
         self._health = health
 
-    async def serve(self, exchange: Exchange) -> None:
-        question, snapshot = inputs.query(exchange, _Question), exchange.snapshot
+    async def explain(self, snapshot: Snapshot, question: Question) -> Json:
         if bool(question.tool) == bool(question.agent):
             raise inputs.invalid("tool", "give either tool, as server/tool, or agent")
         server, _, tool = (question.tool or "").partition("/")
@@ -58,7 +57,7 @@ class ExplainApi:
             {"kind": kind, "name": name, "allowed": allows, "message": message}
             for kind, name, allows, message in findings
         ]
-        exchange.response.send_json({"allowed": verdict, "because": because})
+        return {"allowed": verdict, "because": because}
 
     async def _judge(self, snapshot: Snapshot, call: Call) -> tuple[bool, list[Finding]]:
         caller, target = call.caller, call.target
@@ -97,7 +96,7 @@ class ExplainApi:
         return findings
 
 
-async def _caller(snapshot: Snapshot, question: _Question) -> Caller | None:
+async def _caller(snapshot: Snapshot, question: Question) -> Caller | None:
     """Of a user's keys, one that is not blocked, unless the question names one."""
     authenticator, issuers = snapshot.authenticator, snapshot.config.issuers
     if question.issuer and question.issuer not in authenticator.verifier.issuers:

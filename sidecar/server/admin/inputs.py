@@ -64,14 +64,14 @@ async def body(exchange: Exchange, model: type[_Model]) -> _Model:
         document = None
     if not isinstance(document, dict):
         raise invalid("body", "must be a JSON object")
-    return _validated(document, model)
+    return validated(document, model)
 
 
 def query(exchange: Exchange, model: type[_Model]) -> _Model:
-    return _validated(dict(parse_qsl(exchange.request.query)), model)
+    return validated(dict(parse_qsl(exchange.request.query)), model)
 
 
-def _validated(document: object, model: type[_Model]) -> _Model:
+def validated(document: object, model: type[_Model]) -> _Model:
     try:
         return model.model_validate(document)
     except ValidationError as error:

@@ -1,10 +1,9 @@
-"""`/admin/api/keys`, and deleting the further keys of a user who leaves the configuration."""
+"""Listing, making and deleting keys, also those of a user who leaves the configuration."""
 
 import asyncio
 import math
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import partial
 from typing import Annotated, NamedTuple
 
 from sidecar.auth.issued_keys import IssuedKeys
@@ -16,14 +15,14 @@ from sidecar.pipeline.snapshot import Snapshot
 from sidecar.protocol.jsonrpc import Json
 from sidecar.protocol.refusal import Refusal
 from sidecar.server.admin import changes, inputs
-from sidecar.server.admin.changes import Changes
+from sidecar.server.admin.changes import Changes, Done
 from sidecar.store.interface import Clock
 from sidecar.store.records import Record
 
 _RETRY_SECONDS = 1.0
 
 
-class _NewKey(Section):
+class NewKey(Section):
     user: Annotated[str, inputs.text(256)]
     groups: Listed[inputs.Text] | None = None
     limits: Limits | None = None
@@ -35,7 +34,7 @@ class _Start(NamedTuple):
     users: set[str]
 
 
-class KeysApi:
+class KeyChanges:
     def __init__(self, changes: Changes, keys: IssuedKeys, clock: Clock) -> None:
         self._changes = changes
         self._keys = keys
@@ -46,29 +45,29 @@ class KeysApi:
         self._departed: dict[str, set[str]] = {}  # For each user, the ids of the keys that ended with them.
         self._has_departures = asyncio.Event()
 
-    async def list(self, exchange: Exchange) -> None:
+    async def all(self) -> list[Record]:
         await self._changes.catch_up_if_possible()
-        records = changes.oldest_first(iter(self._keys.collection))
-        describe = partial(self._describe_with_fault, exchange.snapshot)
-        exchange.response.send_json({"keys": await changes.listed(records, describe)})
+        return changes.oldest_first(iter(self._keys.collection))
 
-    async def create(self, exchange: Exchange) -> None:
-        wanted = await inputs.body(exchange, _NewKey)
+    def describe(self, snapshot: Snapshot, record: Record) -> Json:
+        key = self._keys.by_id.get(record.id)
+        fault = snapshot.authenticator.fault_of(key) if key else "its record cannot be read"
+        return _describe(record) | ({"unusable": fault} if fault else {})
+
+    async def create(self, exchange: Exchange, wanted: NewKey) -> Done:
         await self._changes.catch_up()
         value = {"user": wanted.user, "createdBy": exchange.caller.name}
         key, record = self._keys.new(value | await self._grants(wanted, exchange.snapshot), wanted.expires_in)
         warnings = await self._changes.write(exchange, "createKey", _describe(record), add=[record])
-        changes.answer(exchange, warnings, _describe(record) | {"key": key})
+        return Done(warnings, _describe(record) | {"key": key})
 
-    async def delete(self, exchange: Exchange, id: str) -> None:
+    async def delete(self, exchange: Exchange, id: str) -> Done:
         await self._changes.catch_up()
         record = self._keys.collection.get(id)
         if record is None:
             message = "No key made here has this id. To stop a key of the configuration, block its keyId."
             raise Refusal(404, "unknown_record", message)
-        changes.answer(
-            exchange, await self._changes.write(exchange, "deleteKey", _describe(record), delete=[record])
-        )
+        return Done(await self._changes.write(exchange, "deleteKey", _describe(record), delete=[record]))
 
     def note_users(self, snapshot: Snapshot) -> None:
         """Queue a departed user's keys for deletion, or they would work again if the name came back."""
@@ -113,7 +112,7 @@ class KeysApi:
             if not ids:
                 del self._departed[user]
 
-    async def _grants(self, wanted: _NewKey, snapshot: Snapshot) -> Json:
+    async def _grants(self, wanted: NewKey, snapshot: Snapshot) -> Json:
         """The groups and limits to store. A configured user's stay in the configuration."""
         authenticator, name = snapshot.authenticator, wanted.user
         if authenticator.configured(name):
@@ -137,11 +136,6 @@ class KeysApi:
                 raise inputs.invalid("groups", f"the configuration has no group {group[:80]!r}")
         return _stored(wanted.groups, wanted.limits or Limits())
 
-    def _describe_with_fault(self, snapshot: Snapshot, record: Record) -> Json:
-        key = self._keys.by_id.get(record.id)
-        fault = snapshot.authenticator.fault_of(key) if key else "its record cannot be read"
-        return _describe(record) | ({"unusable": fault} if fault else {})
-
 
 async def _is_token_user(name: str, snapshot: Snapshot) -> bool:
     if not snapshot.config.issuers:
@@ -151,7 +145,7 @@ async def _is_token_user(name: str, snapshot: Snapshot) -> bool:
     return any(name in (user.name, user.subject) for users in (listed, seen) for user in users)
 
 
-def _check_unchanged(wanted: _NewKey, groups: tuple[str, ...], limits: Limits) -> None:
+def _check_unchanged(wanted: NewKey, groups: tuple[str, ...], limits: Limits) -> None:
     problem = f"applies only to a new user, and {wanted.user!r} exists; leave it out"
     if wanted.groups is not None and set(wanted.groups) != set(groups):
         raise inputs.invalid("groups", problem)

@@ -1,4 +1,4 @@
-"""`POST /admin/api/reset`: closing a target's breaker, or setting a user's counts to zero."""
+"""Closing a target's breaker, or setting a user's counts to zero."""
 
 from sidecar.config.section import Section
 from sidecar.health.rules import Observation, Signal
@@ -9,7 +9,7 @@ from sidecar.pipeline.target import Target
 from sidecar.ratelimit import windows
 from sidecar.ratelimit.limits import Scope
 from sidecar.server.admin import changes, inputs, users
-from sidecar.server.admin.changes import Changes
+from sidecar.server.admin.changes import Changes, Done
 from sidecar.store.interface import Store, StoreDown
 from sidecar.store.records import Record, Records
 
@@ -17,12 +17,12 @@ MAX_RESETS = 10_000  # The scopes that were reset in the current month.
 _MAX_SCOPES = 90  # One write takes their new records and their old ones.
 
 
-class _Reset(Section):
+class Reset(Section):
     breaker: inputs.Text | None = None
     usage: inputs.Text | None = None
 
 
-class ResetApi:
+class Resets:
     """A reset of usage is also a record, so that replicas repeat it on a Redis that has lost it."""
 
     def __init__(self, changes: Changes, records: Records, store: Store, health: HealthTracker) -> None:
@@ -31,15 +31,12 @@ class ResetApi:
         self._health = health
         self._resets = records.replicated("resets", max_size=MAX_RESETS, on_change=self._tell_store)
 
-    async def serve(self, exchange: Exchange) -> None:
-        wanted = await inputs.body(exchange, _Reset)
+    async def reset(self, exchange: Exchange, wanted: Reset) -> Done:
         if wanted.breaker and not wanted.usage:
-            warnings = await self._reset_breaker(exchange, wanted.breaker)
-        elif wanted.usage and not wanted.breaker:
-            warnings = await self._reset_usage(exchange, wanted.usage)
-        else:
-            raise inputs.invalid("body", "set either breaker or usage")
-        changes.answer(exchange, warnings)
+            return Done(await self._reset_breaker(exchange, wanted.breaker))
+        if wanted.usage and not wanted.breaker:
+            return Done(await self._reset_usage(exchange, wanted.usage))
+        raise inputs.invalid("body", "set either breaker or usage")
 
     async def _reset_breaker(self, exchange: Exchange, name: str) -> list[str]:
         """A success closes a breaker in every release, so that is what it records."""

@@ -1,60 +1,39 @@
-"""`/admin/api/targets` and `/admin/api/usage`. Both show the fleet's state, whichever replica answers."""
+"""The health of targets, and the counts of everything with limits. They are the fleet's, on any replica."""
 
 from collections.abc import AsyncIterator, Iterable, Sequence
-from operator import attrgetter
 
 from pydantic.alias_generators import to_camel
 
 from sidecar.auth.callers import Caller, Group
 from sidecar.health.tracker import HealthTracker
 from sidecar.pipeline.endpoint_health import describe_endpoints
-from sidecar.pipeline.exchange import Exchange
 from sidecar.pipeline.snapshot import Snapshot
 from sidecar.pipeline.target import Target
-from sidecar.protocol import jsonrpc
 from sidecar.protocol.jsonrpc import Json
 from sidecar.ratelimit.limits import LIMIT_FIELDS, MEASURES, TOTAL, Scope
 from sidecar.resources import pacing
-from sidecar.server.admin import users
 from sidecar.server.admin.changes import timestamp
-from sidecar.server.slices import SLICE_ITEMS, in_slices, send_pieces
+from sidecar.server.slices import SLICE_ITEMS, in_slices
 from sidecar.store.interface import Store
 
 _KEYS = tuple(map(to_camel, LIMIT_FIELDS))
-_CONTENT_TYPE = "application/json"
 _ACCESS_CHECKS_AT_ONCE = 10_000  # Each target is checked against each group.
 
 
-class Admin:
+class Status:
     def __init__(self, store: Store, health_tracker: HealthTracker) -> None:
         self._store = store
         self._health = health_tracker
 
-    async def targets(self, exchange: Exchange) -> None:
+    async def catch_up(self) -> None:
+        """Call it before `targets`, to see what other replicas have just seen."""
         await self._health.sync()
-        await send_pieces(exchange, _CONTENT_TYPE, self._targets_page(exchange.snapshot))
 
-    async def usage(self, exchange: Exchange) -> None:
-        await send_pieces(exchange, _CONTENT_TYPE, self._usage_page(exchange.snapshot))
+    async def total(self) -> Json:
+        [counts] = await self._store.usage([TOTAL])
+        return _usage_entry(TOTAL, counts)
 
-    async def _targets_page(self, snapshot: Snapshot) -> AsyncIterator[bytes]:
-        async for piece in _array(b'{"mcpServers":', self._describe(snapshot.servers.values(), snapshot)):
-            yield piece
-        async for piece in _array(b',"agents":', self._describe(snapshot.agents.values(), snapshot)):
-            yield piece
-        yield b"}"
-
-    async def _usage_page(self, snapshot: Snapshot) -> AsyncIterator[bytes]:
-        callers = await users.everyone(snapshot)
-        groups = sorted(snapshot.authenticator.groups.values(), key=attrgetter("name"))
-        async for piece in _array(b'{"users":', self._usage_entries(callers)):
-            yield piece
-        async for piece in _array(b',"groups":', self._usage_entries(groups)):
-            yield piece
-        [total] = await self._store.usage([TOTAL])
-        yield b',"total":%b}' % jsonrpc.dump(_usage_entry(TOTAL, total))
-
-    async def _usage_entries(self, all_holders: Iterable[Caller | Group]) -> AsyncIterator[list[Json]]:
+    async def usage(self, all_holders: Iterable[Caller | Group]) -> AsyncIterator[list[Json]]:
         async for holders in in_slices(all_holders):
             usage = await self._store.usage([holder.scope for holder in holders])
             yield [
@@ -62,7 +41,7 @@ class Admin:
                 for holder, counts in zip(holders, usage, strict=True)
             ]
 
-    async def _describe(self, all_targets: Iterable[Target], snapshot: Snapshot) -> AsyncIterator[list[Json]]:
+    async def targets(self, all_targets: Iterable[Target], snapshot: Snapshot) -> AsyncIterator[list[Json]]:
         groups = snapshot.authenticator.groups.values()
         size = max(min(_ACCESS_CHECKS_AT_ONCE // (len(groups) + 1), SLICE_ITEMS), 1)
         async for targets in in_slices(all_targets, size):
@@ -91,16 +70,6 @@ class Admin:
             "source": record.source,
         }
         return {"health": health, "breaker": {"state": self._health.breaker_state(target.key)}}
-
-
-async def _array(prefix: bytes, slices: AsyncIterator[list[Json]]) -> AsyncIterator[bytes]:
-    """One JSON array of the entries of all the slices."""
-    yield prefix + b"["
-    separator = b""
-    async for entries in slices:
-        yield separator + jsonrpc.dump(entries)[1:-1]
-        separator = b","
-    yield b"]"
 
 
 def _usage_entry(scope: Scope, counts: Sequence[int]) -> Json:

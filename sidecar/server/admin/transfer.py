@@ -10,8 +10,8 @@ from sidecar.protocol.headers import Headers
 from sidecar.protocol.refusal import Refusal
 from sidecar.resources import pacing
 from sidecar.server import access
-from sidecar.server.admin import changes, inputs
-from sidecar.server.admin.changes import Changes
+from sidecar.server.admin import answers, changes, inputs
+from sidecar.server.admin.changes import Changes, Done
 from sidecar.server.router import Route
 from sidecar.store.interface import StoreDown
 from sidecar.store.records import Records, TransferError, export_records, import_records
@@ -73,7 +73,7 @@ class Transfer:
             raise inputs.invalid("body", str(error)) from None
         warnings = await self._changes.write(exchange, "import", result._asdict())
         await self._changes.catch_up()
-        changes.answer(exchange, warnings, result._asdict())
+        answers.send_done(exchange, Done(warnings, result._asdict()))
 
 
 async def _send(exchange: Exchange, chunk: bytes) -> None:

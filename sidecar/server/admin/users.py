@@ -1,6 +1,6 @@
 """The callers that the admin API knows: those of the configuration, of issued keys, and of recent tokens."""
 
-from sidecar.auth.callers import Caller
+from sidecar.auth.callers import Caller, Group
 from sidecar.pipeline.snapshot import Snapshot
 from sidecar.resources import pacing
 
@@ -14,6 +14,10 @@ async def everyone(snapshot: Snapshot) -> list[Caller]:
             callers.setdefault(caller.id, caller)
         await pacing.checkpoint()
     return sorted([*callers.values(), *await _with_tokens(snapshot)], key=lambda each: (each.name, each.id))
+
+
+def groups(snapshot: Snapshot) -> list[Group]:
+    return sorted(snapshot.authenticator.groups.values(), key=lambda group: group.name)
 
 
 async def named(snapshot: Snapshot, name: str) -> list[Caller]:
