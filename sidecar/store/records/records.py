@@ -5,8 +5,10 @@ from collections.abc import Mapping, Sequence
 
 from sidecar.store.pubsub import Bus
 from sidecar.store.records.capped_log import CappedLog
+from sidecar.store.records.encrypted import Cipher
 from sidecar.store.records.lookup import LookupCollection
 from sidecar.store.records.record import Codec, Problem, Record
+from sidecar.store.records.reencryption import Reencryption
 from sidecar.store.records.replicated import OnChange, ReplicatedCollection
 from sidecar.store.records.replicator import Replicator
 from sidecar.store.records.storage import Storage
@@ -88,6 +90,9 @@ class Records:
 
     def log(self, name: str, *, max_entries: int) -> CappedLog:
         return CappedLog(self._storage, name, max_entries)
+
+    def reencryption(self, cipher: Cipher) -> Reencryption:
+        return Reencryption(self._storage, self._codec, cipher)
 
     async def start(self) -> None:
         """Load the replicated records. If the store is unavailable, return and keep trying."""
