@@ -2,36 +2,19 @@
 
 import asyncio
 import json
-import shutil
 import subprocess
 
 import pytest
 
 from tests.support.gateway import SERVER
 from tests.support.npm_servers import npm_server
-from tests.support.processes import CHECKOUT, PATIENCE, ServerProcess, free_port
-
-PACKAGES = CHECKOUT / ".tools/npm-servers/node_modules"
-
-
-class OidcProvider(ServerProcess):
-    """Its directory has the scripts beside the packages that they import."""
-
-    def __init__(self):
-        super().__init__()
-        (self.directory / "node_modules").symlink_to(PACKAGES)
-        for script in (CHECKOUT / "tests/npm-servers").glob("*.mjs"):
-            shutil.copy(script, self.directory)
-
-    def command(self):
-        return ["node", "provider.mjs", self.port]
+from tests.support.openid_provider import OpenIdProvider
+from tests.support.processes import PATIENCE, free_port
 
 
 @pytest.fixture(scope="module")
 def provider():
-    if not (PACKAGES / "oidc-provider").exists() or not shutil.which("node"):
-        pytest.skip("needs Node and oidc-provider: run `make npm-servers`")
-    with OidcProvider() as process:
+    with OpenIdProvider() as process:
         yield process
 
 
