@@ -5,7 +5,7 @@
 ARG BASE=docker.io/library/python:3.13-slim
 
 FROM ${BASE} AS build
-ARG EXTRAS=otel
+ARG EXTRAS=cel,otel
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md ./
 COPY sidecar sidecar

@@ -3,10 +3,11 @@
 import re
 
 import pytest
+import yaml
 
 from tests.deploy.support.chart import CHART, EVERYTHING_ON, FULLNAME, RELEASE, helm, render
 from tests.deploy.support.cluster import ApiServer, Etcd
-from tests.deploy.support.programs import run
+from tests.deploy.support.programs import Failed, run
 from tests.support.processes import running
 
 
@@ -75,6 +76,39 @@ def test_an_admin_key_that_an_upgrade_generates_rolls_the_gateways_once_and_is_t
 
     release.apply(with_callers)
     assert (release.get("secrets")["data"]["admin-key"], release.pod_templates()) == (key, with_key)
+
+
+def test_an_upgrade_never_turns_the_encryption_key_on_unasked_and_never_drops_it(release):
+    def keys_in_use():
+        [container] = release.pod_templates()[FULLNAME]["spec"]["containers"]
+        variables = {f"env:{each['name']}": each.get("valueFrom") for each in container["env"]}
+        config = yaml.safe_load(release.get("configmaps")["data"]["sidecar.yaml"])
+        return [variables[each]["secretKeyRef"]["name"] for each in config.get("encryptionKey", [])]
+
+    approving = {"config": {"rules": [{"tools": ["*/*"], "action": "approve", "approvers": ["ops"]}]}}
+    release.apply()
+    with pytest.raises(Failed, match="This upgrade turns encryptionKey on"):
+        release.apply(approving)
+    assert keys_in_use() == []
+
+    assert "Keep a copy" in release.apply(approving | {"encryptionKey": {"recordsAreSigned": True}}).stdout
+    generated = release.get("secrets")["data"]["encryption-key"]
+    assert keys_in_use() == [FULLNAME]
+
+    release.apply({"encryptionKey": {"existingSecret": "mine"}})
+    assert keys_in_use() == ["mine", FULLNAME]
+    assert release.get("secrets")["data"]["encryption-key"] == generated
+
+
+def test_a_first_install_with_sign_in_needs_no_more_values_and_names_the_hosts_to_allow(release):
+    config = {
+        "login": {"issuer": "https://id.test/tenant", "clientId": "gateway"},
+        "hooks": [{"url": "http://scanner.tools:8000/check"}],
+    }
+    applied = release.apply(EVERYTHING_ON | {"config": config})
+    assert applied.stderr == ""
+    assert "encryption-key" in release.get("secrets")["data"]
+    assert "must let the gateways reach https://id.test, http://scanner.tools:8000" in applied.stdout
 
 
 def test_this_cluster_does_warn_of_a_pod_that_breaks_the_profile(release):

@@ -39,7 +39,7 @@ clusterDomain: cluster.local
 
 # A first user, `admin`, who may reach every target and the admin API.
 adminUser:
-  # true, false, or auto: only while `config` has no users and no jwt.
+  # true, false, or auto: only while `config` has no users, jwt or login.
   create: auto
   # Let it also change things: block callers and tools, and make keys.
   write: false
@@ -55,6 +55,22 @@ sessionSecret:
   # The entry in that Secret.
   existingSecretKey: session-secret
 
+# The key that encrypts tokens and signs records. login, users' own oauth accounts and rules that approve need one.
+# Gateways with a key ignore the records that were stored without one: read "The encryption key" in docs/deploying.md.
+encryptionKey:
+  # true, false, or auto: once `config` needs a key and none is given. Upgrades keep a generated key until this is
+  # false. Beside other keys it comes last, so that it only reads.
+  generate: auto
+  # A Secret that holds the key. Naming one turns the key on.
+  existingSecret: ""
+  # The entry in that Secret. To rotate, give a list of entries: the first writes, and all read.
+  existingSecretKey: encryption-key
+  # Lets an upgrade turn the key on. Set it once the stored records are signed, or if there are none to keep.
+  recordsAreSigned: false
+
+# Files from `sidecar check`, by name, for a server's `pin: NAME`. Give each as text, or with
+# --set-file 'pinFiles.search\.pin\.json=search.pin.json'. They share the 1 MiB of the configuration's ConfigMap.
+pinFiles: {}
 # Names of Secrets to mount, for file:/etc/sidecar/secrets/NAME/ENTRY. A changed entry is reloaded.
 secretMounts: []
 # More variables, as in a container: for env:NAME secrets and OTEL_* settings.
@@ -186,7 +202,8 @@ networkPolicy:
   callers: []
   # The peers that may read metrics. Empty is any pod in the cluster.
   scrapers: []
-  # Egress rules for targets and an outside Redis. Empty is anywhere. DNS and the bundled Redis are added.
+  # Egress rules for targets, issuers, hooks, approvals.notifyUrl, clients' metadata documents and an outside Redis.
+  # Empty is anywhere. DNS and the bundled Redis are added.
   egress: []
 
 # A HorizontalPodAutoscaler, in place of replicaCount.

@@ -6,7 +6,7 @@
   {{- fail "config is wrapped for Traefik, so the chart cannot add to it. Put the plugin's own block (mcpServers, groups, users) directly under config." }}
 {{- end }}
 {{- range $written := keys $config }}
-  {{- range list "allowedHosts" "dataDir" "encryptionKey" "groups" "jwt" "listen" "metrics" "publicUrl" "redis" "sessionSecret" "tls" "users" }}
+  {{- range list "allowedHosts" "dataDir" "encryptionKey" "groups" "jwt" "listen" "login" "metrics" "publicUrl" "redis" "rules" "sessionSecret" "tls" "users" }}
     {{- if and (ne . $written) (eq (lower .) (lower $written)) }}
       {{- fail (printf "config.%s must be spelt %s, because the chart reads it too." $written .) }}
     {{- end }}
@@ -21,6 +21,12 @@
 {{- range kindIs "string" $files | ternary (toString $files | splitList ",") $files }}
   {{- if not (regexMatch `^\s*(/|\.\./|$)` (toString .)) }}
     {{- fail (printf "config.mcpServersFrom has %v, but nothing is beside the configuration in the pod. Mount the file with secretMounts or extraVolumes, and give its absolute path." .) }}
+  {{- end }}
+{{- end }}
+{{- range $name, $server := include "sidecar.servers" . | fromJson }}
+  {{- $pin := $server.pin | default "" | toString }}
+  {{- if not (or (regexMatch `^(/|\.\./|$)` $pin) (hasKey ($.Values.pinFiles | default dict) (clean $pin))) }}
+    {{- fail (printf "config.mcpServers.%s.pin is %s, which is not in pinFiles. Add it with --set-file 'pinFiles.%s=FILE', or mount it and give its absolute path." $name $pin (clean $pin | replace "." `\.`)) }}
   {{- end }}
 {{- end }}
 
@@ -74,6 +80,12 @@
 {{- end }}
 {{- if and .Values.sessionSecret.existingSecret $config.sessionSecret }}
   {{- fail "config.sessionSecret and sessionSecret.existingSecret are both set. Keep one." }}
+{{- end }}
+{{- if and (.Values.encryptionKey).existingSecret $config.encryptionKey }}
+  {{- fail "config.encryptionKey and encryptionKey.existingSecret are both set. Keep one." }}
+{{- end }}
+{{- if and (include "sidecar.hasEncryptionVariable" .Values.extraEnv) (include "sidecar.encryptionKeys" . | fromJsonArray) }}
+  {{- fail "SIDECAR_ENCRYPTION_KEY in extraEnv would replace the chart's encryptionKey, and the records that it signed would be ignored. Keep one." }}
 {{- end }}
 {{- if include "sidecar.hasAdminUser" . }}
   {{- range ($config.users).inline }}

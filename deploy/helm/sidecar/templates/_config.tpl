@@ -24,6 +24,10 @@
   {{- $_ := merge $added (dict "redis" (dict "password" "env:REDIS_PASSWORD")) }}
 {{- end }}
 {{- $config = merge $config $added }}
+{{- range include "sidecar.encryptionKeys" . | fromJsonArray }}
+  {{- $earlier := include "sidecar.asList" ($config.encryptionKey | default list) | fromJsonArray }}
+  {{- $_ := set $config "encryptionKey" (append $earlier (printf "env:%s" .variable)) }}
+{{- end }}
 
 {{- if include "sidecar.hasAdminUser" . }}
   {{- $admin := dict "name" "admin" "group" "chart-admin" "admin" (empty .Values.adminUser.write | ternary true "write") "apiKey" "env:SIDECAR_ADMIN_KEY" }}
@@ -47,6 +51,17 @@
   {{- if kindIs "map" $value }}{{ $value = index $value . }}{{ else }}{{ $value = "" }}{{ end }}
 {{- end }}
 {{- if $value }}{{ $value }}{{ end }}
+{{- end }}
+
+{{/* The entries of config.mcpServers and config.servers that are blocks, by name, as JSON. */}}
+{{- define "sidecar.servers" -}}
+{{- $servers := dict }}
+{{- range $block := pick (.Values.config | default dict) "mcpServers" "servers" }}
+  {{- range $name, $server := kindIs "map" $block | ternary $block dict }}
+    {{- if kindIs "map" $server }}{{ $_ := set $servers $name $server }}{{ end }}
+  {{- end }}
+{{- end }}
+{{- toJson $servers }}
 {{- end }}
 
 {{- define "sidecar.listen" -}}
@@ -78,6 +93,30 @@
 {{- end }}
 {{- end }}
 
+{{/* Where clients look for the metadata of sign-in, outside the path that is served, as JSON. Takes (list ROOT PATH). */}}
+{{- define "sidecar.wellKnownPaths" -}}
+{{- $paths := list }}
+{{- $prefix := last . | trimSuffix "/" }}
+{{- if and $prefix (include "sidecar.setting" (list (first .) "login")) }}
+  {{- range list "oauth-authorization-server" "oauth-protected-resource" }}
+    {{- $paths = append $paths (printf "/.well-known/%s%s" . $prefix) }}
+  {{- end }}
+{{- end }}
+{{- toJson $paths }}
+{{- end }}
+
+{{/* The hosts of the issuers, hooks and notifyUrl under `config`, as JSON. */}}
+{{- define "sidecar.serviceHosts" -}}
+{{- $config := .Values.config | default dict }}
+{{- $urls := list ($config.login).issuer ($config.approvals).notifyUrl }}
+{{- range include "sidecar.asList" ($config.jwt | default list) | fromJsonArray }}{{ $urls = append $urls (.jwksUrl | default .issuer) }}{{ end }}
+{{- range include "sidecar.servers" . | fromJson }}{{ $urls = append $urls (.oauth).issuer }}{{ end }}
+{{- range $config.hooks }}{{ $urls = append $urls .url }}{{ end }}
+{{- $hosts := list }}
+{{- range $urls }}{{ $hosts = append $hosts (toString . | regexFind `^https?://[^/?#]+`) }}{{ end }}
+{{- compact $hosts | uniq | toJson }}
+{{- end }}
+
 {{/* Every name by which the chart makes the gateway reachable, as JSON. */}}
 {{- define "sidecar.hostNames" -}}
 {{- $service := include "sidecar.fullname" . }}
@@ -102,7 +141,7 @@
 {{- end }}
 
 {{- define "sidecar.hasAdminUser" -}}
-{{- $callers := list (include "sidecar.setting" (list . "jwt")) }}
+{{- $callers := list (include "sidecar.setting" (list . "jwt")) (include "sidecar.setting" (list . "login")) }}
 {{- range list "inline" "file" "anonymousGroup" }}
   {{- $callers = append $callers (include "sidecar.setting" (list $ "users" .)) }}
 {{- end }}

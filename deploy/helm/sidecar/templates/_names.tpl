@@ -59,6 +59,11 @@ imagePullPolicy: {{ $image.pullPolicy }}
 {{ kindIs "string" . | ternary . (toJson .) }}
 {{- end }}
 
+{{/* A list, or a single value as a list of one, as JSON. */}}
+{{- define "sidecar.asList" -}}
+{{ kindIs "slice" . | ternary . (list .) | toJson }}
+{{- end }}
+
 {{/* Those entries of a dict that are not empty, as YAML. */}}
 {{- define "sidecar.filled" -}}
 {{- range $key, $value := . }}

@@ -24,6 +24,9 @@
   {{- $unused := not (or $named (include "sidecar.hasAdminUser" .)) }}
   {{- $_ := merge $credentials.SIDECAR_ADMIN_KEY (dict "optional" true "unused" $unused) }}
 {{- end }}
+{{- range include "sidecar.encryptionKeys" . | fromJsonArray }}
+  {{- $_ := set $credentials .variable . }}
+{{- end }}
 {{- toJson $credentials }}
 {{- end }}
 
@@ -67,7 +70,7 @@
 {{- $literals := index . 2 }}
 {{- $proxyPath := `^(/(mcpServers|servers|agents)/[^/]+)?/proxy$` }}
 {{- $secretPaths := list
-  `/(apiKey|authorizationToken|password|sessionSecret)$`
+  `/(apiKey|authorizationToken|clientSecret|password|sessionSecret)$`
   `^/(mcpServers|servers|agents|providers)/[^/]+/(headers|env)/`
   `^/users/inline/.+/credentials/`
   `^/redis/url$`

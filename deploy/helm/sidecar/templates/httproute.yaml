@@ -12,6 +12,9 @@ spec:
   rules:
     - matches:
         - path: {type: PathPrefix, value: {{ quote $route.path }}}
+        {{- range include "sidecar.wellKnownPaths" (list . $route.path) | fromJsonArray }}
+        - path: {type: PathPrefix, value: {{ quote . }}}
+        {{- end }}
       backendRefs:
         - {name: {{ include "sidecar.fullname" . | quote }}, port: {{ .Values.service.port }}}
       {{- with $route.timeouts }}

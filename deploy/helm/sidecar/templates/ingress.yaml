@@ -24,10 +24,13 @@ spec:
     - host: {{ quote $host }}
       http:
         paths:
-          - path: {{ quote $ingress.path }}
-            pathType: Prefix
+          {{- range prepend (include "sidecar.wellKnownPaths" (list . $ingress.path) | fromJsonArray) $ingress.path }}
+          - path: {{ quote . }}
+            {{- /* Some versions of ingress-nginx refuse a dot in a path of the type Prefix. */}}
+            pathType: {{ eq . $ingress.path | ternary "Prefix" "ImplementationSpecific" }}
             backend:
               service:
-                name: {{ include "sidecar.fullname" . | quote }}
+                name: {{ include "sidecar.fullname" $ | quote }}
                 port: {name: http}
+          {{- end }}
 {{- end }}
