@@ -40,8 +40,9 @@ _SET_BY_GATEWAY = frozenset(
 # The gateway checks these under their real names. CGI-style servers also accept underscores.
 _CHECKED = frozenset(["mcp-session-id", "mcp-method", "mcp-name"])
 _TARGETS_OWN = frozenset(
-    ["set-cookie", "strict-transport-security", "content-security-policy", "x-request-id"]
+    ["set-cookie", "clear-site-data", "strict-transport-security", "content-security-policy", "x-request-id"]
 )
+_INERT_TYPES = frozenset(["application/json", "application/a2a+json", "text/event-stream"])
 
 
 @lru_cache(maxsize=1024)
@@ -66,7 +67,18 @@ def for_target(headers: MultiMapping[str]) -> Headers:
 
 def for_client(headers: MultiMapping[str]) -> Headers:
     passed = Headers([header for header in headers.items() if _reaches_client(header[0])])
-    return _without_connection_options(passed, headers)
+    passed = _without_connection_options(passed, headers)
+    # Targets share their origin with the gateway's pages, so nothing of theirs may run a script there.
+    if not _is_inert(",".join(passed.getall("Content-Type", ()))):
+        passed["Content-Security-Policy"] = "sandbox"
+    return passed
+
+
+def _is_inert(content_type: str) -> bool:
+    """Whether no browser would show it as a document. Of several types, a browser takes the last."""
+    return content_type in _INERT_TYPES or (
+        "," not in content_type and content_type.partition(";")[0].strip(" \t").lower() in _INERT_TYPES
+    )
 
 
 def _without_connection_options(passed: Headers, original: MultiMapping[str]) -> Headers:

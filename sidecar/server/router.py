@@ -23,6 +23,7 @@ from sidecar.server.shedding import Shedding
 Check = Callable[[Exchange], Awaitable[None]]
 
 _ROOTS = ("mcp", "a2a", "v1", "admin", ".well-known")
+_PAGE_ROOTS = ("oauth", "connect", "console")
 _HTTP_METHODS = frozenset(["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"])
 
 
@@ -89,11 +90,20 @@ class Router:
         public_path = self._snapshot.public_path
         if public_path and path.startswith(f"{public_path}/"):  # An Ingress may not have stripped it.
             inner = path.removeprefix(public_path)
-            if inner.split("/")[1] in _ROOTS:
+            root = inner.split("/")[1]
+            if root in _ROOTS or (root in _PAGE_ROOTS and not self._names_target(path)):
                 path = inner
         peer, headers = request.remote or "", request.headers
         client = client_address(peer, headers, self._snapshot.config.trusted_proxies)
         return ClientRequest(request.method, path, query, headers, peer, client)
+
+    def _names_target(self, path: str) -> bool:
+        """Under the prefix /mcp, a server that is named `console` keeps its path /mcp/console."""
+        _, root, name, *_ = path.split("/")
+        config, name = self._snapshot.config, unquote(name)
+        if root == "mcp":
+            return name in config.mcp_servers or name in config.toolsets
+        return root == "a2a" and name in config.agents
 
     def _match(self, request: ClientRequest) -> tuple[Route, tuple[str, ...]]:
         other_methods: list[Route] = []

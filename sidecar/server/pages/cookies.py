@@ -1,0 +1,48 @@
+"""The gateway's own cookies. No script can read them, and no other site's form sends them."""
+
+from typing import NamedTuple
+
+from sidecar.pipeline.exchange import Exchange
+
+MAX_VALUE_BYTES = 4000  # Browsers drop a cookie whose name and value are over 4,096 bytes.
+
+
+class Cookie(NamedTuple):
+    """`value` must be URL-safe text. With no `seconds` it lasts until the browser closes, and 0 clears it."""
+
+    name: str
+    value: str = ""
+    seconds: float | None = None
+
+    def header(self, exchange: Exchange) -> str:
+        # Strict would leave the cookie out when a provider redirects the browser back.
+        parts = [
+            f"{_full_name(exchange, self.name)}={self.value}",
+            f"Path={exchange.snapshot.public_path or '/'}",
+            "HttpOnly",
+            "SameSite=Lax",
+        ]
+        if _is_secure(exchange):
+            parts.append("Secure")
+        if self.seconds is not None:
+            parts.append(f"Max-Age={int(self.seconds)}")
+        return "; ".join(parts)
+
+
+def read_cookie(exchange: Exchange, name: str) -> str:
+    """Its value, or "". Of several with one name, browsers send first the one with the longest path."""
+    start = f"; {_full_name(exchange, name)}="
+    sent = "; ".join(["", *exchange.request.headers.getall("Cookie", ())])
+    value = sent.partition(start)[2].partition(";")[0]
+    return value if value.isascii() else ""
+
+
+def _full_name(exchange: Exchange, name: str) -> str:
+    """Browsers let only an HTTPS page set a name with either prefix, and only this host one with __Host-."""
+    if not _is_secure(exchange):
+        return f"sidecar-{name}"
+    return f"__Secure-sidecar-{name}" if exchange.snapshot.public_path else f"__Host-sidecar-{name}"
+
+
+def _is_secure(exchange: Exchange) -> bool:
+    return exchange.public_url.lower().startswith("https:")

@@ -1,0 +1,162 @@
+"""The browser's session: an encrypted cookie that any replica can open.
+
+It holds the key that began it, which is checked again on every request, so whatever ends the key ends the
+session. The store's sealing key is not enough to make one, since that also takes a valid key.
+"""
+
+import secrets
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import orjson
+
+from sidecar.auth import fingerprints, seals
+from sidecar.auth.callers import Caller
+from sidecar.auth.token_users import TokenUser
+from sidecar.pipeline.exchange import Exchange
+from sidecar.pipeline.pipeline import Pipeline
+from sidecar.protocol.refusal import Refusal
+from sidecar.server.pages.cookies import MAX_VALUE_BYTES, Cookie, read_cookie
+from sidecar.store.interface import StoreDown
+from sidecar.store.records import CollectionFull
+
+COOKIE = "session"
+MAX_SECONDS = 8 * 3600
+_PROVIDER_SECONDS = 3600  # Then the provider must vouch for the user again.
+_PURPOSE = "browser session 1"
+_MAX_USERS = 50_000
+_SIGN_OUTS_PER_USER = 100
+
+
+class Session(NamedTuple):
+    """It has a typed `key`, which may be a token, or else the `user` who signed in through `login`."""
+
+    id: str
+    expires_at: float
+    key: str
+    user: list[Any]
+
+
+class Sessions:
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._store = pipeline.store
+        self._sign_outs = pipeline.records.lookup("sign-outs", max_size=_MAX_USERS)
+
+    async def start_with_key(self, exchange: Exchange, key: str) -> Cookie:
+        """Raises the Refusal that the API would give this key."""
+        exchange.record.key_id = fingerprints.key_id(key)
+        return await self._start(exchange, key, [], MAX_SECONDS)
+
+    async def start_for(self, exchange: Exchange, caller: Caller) -> Cookie:
+        """For a user whom the provider of `login` has just vouched for."""
+        user = [caller.issuer, caller.subject, caller.name, caller.group_names, _group_rules(exchange)]
+        return await self._start(exchange, "", user, _PROVIDER_SECONDS)
+
+    async def resume(self, exchange: Exchange) -> Session | None:
+        """This browser's session, whose user is then `exchange.caller`. Raises a Refusal if it is blocked."""
+        session = self._open(exchange)
+        caller = session and await self._live_caller(exchange, session)
+        if caller is None:
+            return None
+        admit(exchange, caller)
+        return session
+
+    async def end(self, exchange: Exchange) -> Cookie:
+        """Also ends any copy of the cookie, if the store can be reached."""
+        session = self._open(exchange)
+        if session and (caller := await self._live_caller(exchange, session)):
+            _note(exchange, caller)
+            with suppress(StoreDown, CollectionFull):
+                ended = [*await self._signed_out(caller), session.id][-_SIGN_OUTS_PER_USER:]
+                await self._sign_outs.put(_record_id(caller), {"sessions": ended}, MAX_SECONDS)
+        return Cookie(COOKIE, seconds=0)
+
+    async def _start(self, exchange: Exchange, key: str, user: list[Any], seconds: float) -> Cookie:
+        session = Session(secrets.token_urlsafe(12), self._store.now() + seconds, key, user)
+        caller = await _identify(exchange, session)
+        snapshot = exchange.snapshot
+        if cipher := snapshot.controls.cipher:
+            value = cipher.encrypt(list(session), _PURPOSE)
+        else:
+            text = orjson.dumps(list(session)).decode()
+            value = seals.seal(snapshot.seal_keys or self._store.seal_keys, text, _PURPOSE)
+        if len(value) > MAX_VALUE_BYTES:
+            message = "This token, or its list of groups, is too long for a cookie. Sign in with a key."
+            raise Refusal(400, "too_large", message)
+        admit(exchange, caller)
+        return Cookie(COOKIE, value, seconds)
+
+    def _open(self, exchange: Exchange) -> Session | None:
+        value, snapshot = read_cookie(exchange, COOKIE), exchange.snapshot
+        if not value:
+            return None
+        if cipher := snapshot.controls.cipher:
+            fields = cipher.decrypt(value, _PURPOSE)
+        else:
+            text = seals.unseal(snapshot.seal_keys or self._store.seal_keys, value, _PURPOSE)
+            fields = text and orjson.loads(text)
+        match fields:
+            case [str(id), int(expires_at) | float(expires_at), str(key), list(user)]:
+                return Session(id, expires_at, key, user) if expires_at > self._store.now() else None
+        return None
+
+    async def _live_caller(self, exchange: Exchange, session: Session) -> Caller | None:
+        try:
+            caller = await _identify(exchange, session)
+        except Refusal as refusal:
+            if refusal.status >= 500:
+                raise
+            return None
+        with suppress(StoreDown):  # The pages are needed most during an outage.
+            if session.id in await self._signed_out(caller):
+                return None
+        return caller
+
+    async def _signed_out(self, caller: Caller) -> list[str]:
+        ended = (await self._sign_outs.get(_record_id(caller)) or {}).get("sessions")
+        return ended if isinstance(ended, list) else []
+
+
+def admit(exchange: Exchange, caller: Caller) -> None:
+    """Make this the request's caller. Raises a Refusal if they are blocked."""
+    controls = exchange.snapshot.controls
+    exchange.caller = caller
+    _note(exchange, caller)
+    if caller.issuer:
+        controls.token_users.note(caller)
+    if blocks := controls.blocks.on_caller(caller):
+        raise blocks[0].refusal()
+
+
+async def _identify(exchange: Exchange, session: Session) -> Caller:
+    snapshot = exchange.snapshot
+    await snapshot.controls.records.settled()
+    if not session.user:
+        return await snapshot.authenticator.identify(session.key, "/console")
+    *user, group_rules = session.user
+    # A name proves nothing by itself, so it counts only under a key that the store never sees.
+    is_trusted = snapshot.controls.cipher and snapshot.config.login and group_rules == _group_rules(exchange)
+    caller = snapshot.authenticator.token_caller(TokenUser(*user)) if is_trusted else None
+    if caller is None or not caller.groups:
+        raise Refusal(401, "unauthenticated", "This sign-in no longer counts. Sign in again.")
+    return caller
+
+
+def _group_rules(exchange: Exchange) -> str:
+    """A digest of how the provider's claims become groups. A reload that changes it ends their sessions."""
+    config = exchange.snapshot.config
+    rules = [
+        [each.groups_claim, sorted(each.group_map.items()), each.default_groups]
+        for each in (config.login, *config.issuers)
+        if each and config.login and each.issuer == config.login.issuer
+    ]
+    return fingerprints.key_id(orjson.dumps(rules).decode())
+
+
+def _note(exchange: Exchange, caller: Caller) -> None:
+    record = exchange.record
+    record.user, record.key_id, record.groups = caller.name, caller.key_id, caller.group_names
+
+
+def _record_id(caller: Caller) -> str:
+    return fingerprints.digest(caller.id).hex()
