@@ -138,7 +138,9 @@ async def test_headers_that_would_speak_for_the_gateway_are_dropped_from_a_reply
         "Trailer",
         "X-Hop",
     ]
-    target.answers(headers=dict.fromkeys(dropped, "a=1") | {"Connection": "X-Hop"})
+    target.answers(
+        headers=dict.fromkeys(dropped, "a=1") | {"Content-Type": "application/json"} | {"Connection": "X-Hop"}
+    )
     assert not names((await gateway.call()).headers) & names(dropped)
 
 

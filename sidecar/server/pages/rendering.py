@@ -4,13 +4,13 @@ import asyncio
 import importlib
 from collections.abc import Mapping, Sequence
 from types import ModuleType
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from sidecar.auth.callers import Caller
 from sidecar.pipeline.exchange import Exchange, Frontend
 from sidecar.protocol.headers import Headers
 from sidecar.protocol.refusal import Refusal
-from sidecar.server.pages.cookies import Cookie
+from sidecar.server.pages.cookies import Cookie, read_cookie
 from sidecar.server.pages.forms import CsrfField
 
 _HEADERS = {
@@ -27,6 +27,8 @@ _TITLES = {
     429: "Too many requests",
     503: "Not available right now",
 }
+_NOTICE = "notice"
+_MAX_NOTICE = 300
 
 _templates: ModuleType | None = None
 
@@ -41,7 +43,7 @@ async def render(
     forms_leave_site: bool = False,
     **values: object,
 ) -> None:
-    """Send a page. Besides `values`, its template has `base`, `path`, `me`, `csrf` and `navigation`.
+    """Send a page. Besides `values`, its template has `base`, `path`, `me` and `csrf`.
 
     Set `forms_leave_site` if posting one of its forms may end in a redirect to another site. Browsers apply
     `form-action` to every step of that redirect, and the steps at a provider cannot be known.
@@ -50,16 +52,24 @@ async def render(
     if _templates is None:  # Compiling them would hold the event loop.
         _templates = await asyncio.to_thread(importlib.import_module, "sidecar.server.pages.templates")
     csrf, me = CsrfField(exchange), signed_in_caller(exchange)
+    if notice := unquote(read_cookie(exchange, _NOTICE))[:_MAX_NOTICE]:
+        cookies = [*cookies, Cookie(_NOTICE, seconds=0)]
+    values = {"navigation": _navigation(exchange, me), "flash": notice, **values}
     given = {"base": exchange.snapshot.public_path, "path": exchange.request.path, "me": me, "csrf": csrf}
-    page = _templates.BY_NAME[template].render(given, navigation=_navigation(exchange, me), **values)
+    page = _templates.BY_NAME[template].render(given | values)
     policy = _templates.CONTENT_POLICY + ("" if forms_leave_site else "; form-action 'self'")
     headers = {"Content-Type": "text/html; charset=utf-8", "Content-Security-Policy": policy}
     cookies = [*cookies, csrf.cookie] if csrf.cookie else cookies
     _send(exchange, status, headers, cookies, page.encode(errors="backslashreplace"))
 
 
-def redirect(exchange: Exchange, location: str, *, cookies: Sequence[Cookie] = ()) -> None:
-    """`location` is a whole URL, or a path of the gateway without the prefix of `publicUrl`."""
+def redirect(exchange: Exchange, location: str, *, cookies: Sequence[Cookie] = (), notice: str = "") -> None:
+    """`location` is a whole URL, or a path of the gateway without the prefix of `publicUrl`.
+
+    The next page shows `notice`, which says what was done.
+    """
+    if notice:
+        cookies = [*cookies, Cookie(_NOTICE, quote(notice[:_MAX_NOTICE], errors="replace"), 30)]
     if location.startswith("/"):
         location = exchange.snapshot.public_path + location
     encoded = quote(location, safe="%/:@!$&'()*+,;=?#[]~", errors="replace")

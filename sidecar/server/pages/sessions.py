@@ -12,7 +12,6 @@ import orjson
 
 from sidecar.auth import fingerprints, seals
 from sidecar.auth.callers import Caller
-from sidecar.auth.token_users import TokenUser
 from sidecar.pipeline.exchange import Exchange
 from sidecar.pipeline.pipeline import Pipeline
 from sidecar.protocol.refusal import Refusal
@@ -29,12 +28,12 @@ _SIGN_OUTS_PER_USER = 100
 
 
 class Session(NamedTuple):
-    """It has a typed `key`, which may be a token, or else the `user` who signed in through `login`."""
+    """It has a typed `key`, which may be a token, or else the `claims` of a sign-in through `login`."""
 
     id: str
     expires_at: float
     key: str
-    user: list[Any]
+    claims: dict[str, Any]
 
 
 class Sessions:
@@ -45,12 +44,13 @@ class Sessions:
     async def start_with_key(self, exchange: Exchange, key: str) -> Cookie:
         """Raises the Refusal that the API would give this key."""
         exchange.record.key_id = fingerprints.key_id(key)
-        return await self._start(exchange, key, [], MAX_SECONDS)
+        return await self._start(exchange, key, {}, MAX_SECONDS)
 
-    async def start_for(self, exchange: Exchange, caller: Caller) -> Cookie:
-        """For a user whom the provider of `login` has just vouched for."""
-        user = [caller.issuer, caller.subject, caller.name, caller.group_names, _group_rules(exchange)]
-        return await self._start(exchange, "", user, _PROVIDER_SECONDS)
+    async def start_with_claims(
+        self, exchange: Exchange, claims: dict[str, Any], seconds: float = _PROVIDER_SECONDS
+    ) -> Cookie:
+        """For a user whom the provider of `login` has vouched for. Pass only the claims that matter."""
+        return await self._start(exchange, "", claims, min(seconds, MAX_SECONDS))
 
     async def resume(self, exchange: Exchange) -> Session | None:
         """This browser's session, whose user is then `exchange.caller`. Raises a Refusal if it is blocked."""
@@ -71,8 +71,8 @@ class Sessions:
                 await self._sign_outs.put(_record_id(caller), {"sessions": ended}, MAX_SECONDS)
         return Cookie(COOKIE, seconds=0)
 
-    async def _start(self, exchange: Exchange, key: str, user: list[Any], seconds: float) -> Cookie:
-        session = Session(secrets.token_urlsafe(12), self._store.now() + seconds, key, user)
+    async def _start(self, exchange: Exchange, key: str, claims: dict[str, Any], seconds: float) -> Cookie:
+        session = Session(secrets.token_urlsafe(12), self._store.now() + seconds, key, claims)
         caller = await _identify(exchange, session)
         snapshot = exchange.snapshot
         if cipher := snapshot.controls.cipher:
@@ -96,8 +96,8 @@ class Sessions:
             text = seals.unseal(snapshot.seal_keys or self._store.seal_keys, value, _PURPOSE)
             fields = text and orjson.loads(text)
         match fields:
-            case [str(id), int(expires_at) | float(expires_at), str(key), list(user)]:
-                return Session(id, expires_at, key, user) if expires_at > self._store.now() else None
+            case [str(id), int(expires_at) | float(expires_at), str(key), dict(claims)]:
+                return Session(id, expires_at, key, claims) if expires_at > self._store.now() else None
         return None
 
     async def _live_caller(self, exchange: Exchange, session: Session) -> Caller | None:
@@ -131,26 +131,13 @@ def admit(exchange: Exchange, caller: Caller) -> None:
 async def _identify(exchange: Exchange, session: Session) -> Caller:
     snapshot = exchange.snapshot
     await snapshot.controls.records.settled()
-    if not session.user:
+    if not session.claims:
         return await snapshot.authenticator.identify(session.key, "/console")
-    *user, group_rules = session.user
-    # A name proves nothing by itself, so it counts only under a key that the store never sees.
-    is_trusted = snapshot.controls.cipher and snapshot.config.login and group_rules == _group_rules(exchange)
-    caller = snapshot.authenticator.token_caller(TokenUser(*user)) if is_trusted else None
-    if caller is None or not caller.groups:
-        raise Refusal(401, "unauthenticated", "This sign-in no longer counts. Sign in again.")
-    return caller
-
-
-def _group_rules(exchange: Exchange) -> str:
-    """A digest of how the provider's claims become groups. A reload that changes it ends their sessions."""
-    config = exchange.snapshot.config
-    rules = [
-        [each.groups_claim, sorted(each.group_map.items()), each.default_groups]
-        for each in (config.login, *config.issuers)
-        if each and config.login and each.issuer == config.login.issuer
-    ]
-    return fingerprints.key_id(orjson.dumps(rules).decode())
+    # Claims prove nothing by themselves, so they count only under a key that the store never sees.
+    login = snapshot.config.login
+    if not (login and snapshot.controls.cipher and session.claims.get("iss") == login.issuer):
+        raise Refusal(401, "unauthenticated", "The gateway no longer takes sign-ins from this provider.")
+    return snapshot.authenticator.verifier.issuers[login.issuer].caller(session.claims)
 
 
 def _note(exchange: Exchange, caller: Caller) -> None:
