@@ -14,9 +14,9 @@ from sidecar.check.findings import Finding, error, warning
 from sidecar.check.lint import lint, name_of
 from sidecar.check.pin import Pin
 from sidecar.check.progress import Progress
-from sidecar.check.redaction import Redactor
 from sidecar.check.subject import Subject
 from sidecar.protocol.jsonrpc import Json
+from sidecar.telemetry.redaction import Redactor
 
 FORMAT_VERSION = 1
 

@@ -4,7 +4,8 @@ import logging
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
-from sidecar.protocol import json_skim, jsonrpc, mcp_entries, mcp_links, mcp_names, output_schema
+from sidecar.pipeline.pinned_tools import PinnedTools
+from sidecar.protocol import json_skim, jsonrpc, mcp, mcp_entries, mcp_links, mcp_names, output_schema
 from sidecar.protocol.json_skim import TooManyValues
 from sidecar.protocol.jsonrpc import Json
 from sidecar.protocol.mcp_entries import Unusable
@@ -28,7 +29,7 @@ class Entry(NamedTuple):
 class Entries(dict[str, Entry]):
     """By the server's own name, URI or template for each."""
 
-    def __init__(self, names: ServerNames) -> None:
+    def __init__(self, names: ServerNames, pinned: PinnedTools | None = None) -> None:
         self.size = 0
         self.own_names: dict[str, str] = {}  # By listed name, where `maxToolNameLength` is set.
         self.app_uris: set[str] = set()  # The server's own URIs of the MCP Apps that its tools name.
@@ -36,7 +37,9 @@ class Entries(dict[str, Entry]):
         self.is_stateless = False  # The era in which the server gave the list.
         self.needs_tasks = False  # Whether any entry does.
         self.search_index: Any = None  # Kept here so that it lasts exactly as long as the list.
+        self.changed: set[str] = set()  # The own names of the tools that the server's pin does not accept.
         self._names = names
+        self._pinned = pinned
         self._warnings = 0
 
     def has(self, name: str) -> bool:
@@ -44,9 +47,10 @@ class Entries(dict[str, Entry]):
         return name in self or name in self.own_names
 
     def is_same(self, other: "Entries") -> bool:
-        return (self.description, self.is_stateless, self) == (
+        return (self.description, self.is_stateless, self.changed, self) == (
             other.description,
             other.is_stateless,
+            other.changed,
             other,
         ) and (list(self) == list(other))
 
@@ -55,6 +59,9 @@ class Entries(dict[str, Entry]):
         self.size = len(jsonrpc.dump(self.description)) + _ENTRY_OVERHEAD_BYTES
 
     def add(self, field: str, item: object) -> None:
+        if self._pinned and field == TOOLS and mcp.has_name(item) and not self._pinned.accepts(item):
+            self.changed.add(item["name"])
+            self.size += len(item["name"]) + _ENTRY_OVERHEAD_BYTES
         try:
             own_name, entry = self._entry(self._names, field, item)
         except (Unusable, TooManyValues) as fault:
@@ -90,7 +97,9 @@ class Entries(dict[str, Entry]):
             return own_name, Entry(name, hints, b"", b"")
         if names.max_length:
             self.own_names[name] = own_name
-        elif not mcp_names.fits(name, mcp_names.PORTABLE_LENGTH):
+        if own_name in self.changed:
+            return own_name, Entry(name, hints, b"", b"")
+        if not names.max_length and not mcp_names.fits(name, mcp_names.PORTABLE_LENGTH):
             self._warn(
                 f"some clients refuse the name {name[:200]!r}, which is longer than 64 characters or has one "
                 "outside A-Z, a-z, 0-9, _ and -. Set maxToolNameLength: 64, or use rename"
