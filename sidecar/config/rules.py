@@ -7,9 +7,15 @@ from pydantic import AfterValidator, BeforeValidator
 from sidecar.config.callers import ToolGlob
 from sidecar.config.section import Block, Conflicts, Section
 from sidecar.config.values import Listed, Name, at_least_one
+from sidecar.protocol import cel
 
 ToolGlobs = Annotated[Listed[ToolGlob], AfterValidator(at_least_one)]
 Action = Literal["deny", "approve", "confirm"]
+
+
+def _condition(text: str) -> str:
+    cel.compiled(text)
+    return text
 
 
 class RuleConfig(Section):
@@ -17,7 +23,7 @@ class RuleConfig(Section):
     """Globs over `server/tool`, by the servers' own tool names."""
     groups: Listed[Name] = ()
     """The groups whose members the rule applies to. Absent or empty is every caller."""
-    when: str | None = None
+    when: Annotated[str, AfterValidator(_condition)] | None = None
     """A CEL condition over `args`, `tool`, `server`, `user`, `groups` and `claims`."""
     action: Annotated[Action, BeforeValidator(lambda raw: str(raw).lower())]
     """`deny` refuses the call, `approve` holds it for an approver, and `confirm` asks the caller's user."""

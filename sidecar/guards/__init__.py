@@ -8,7 +8,7 @@ from sidecar.guards.blocks import TargetBlocks
 from sidecar.guards.confirmation import Confirmation
 from sidecar.guards.consent import Consent
 from sidecar.guards.loop_breaker import LoopBreaker
-from sidecar.guards.rules import DenyRules
+from sidecar.guards.rules import ArgumentRules, DenyRules
 from sidecar.guards.tool_policy import ToolPolicy
 from sidecar.pipeline.guard import Guard, GuardServices
 from sidecar.pipeline.mcp_server import McpServer
@@ -20,6 +20,7 @@ GUARDS: tuple[type[Guard], ...] = (
     DenyRules,
     ToolPolicy,
     Consent,
+    ArgumentRules,
     LoopBreaker,
     Confirmation,
     Approval,

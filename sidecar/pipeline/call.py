@@ -39,6 +39,11 @@ class RequestBody:
             self.rpc.document, self.rpc.skimmed_values = document, 0
         return document
 
+    def replace(self, document: Any) -> None:
+        """Send this in place of what came. Its messages must keep their ids, methods and names."""
+        assert self.rpc
+        self.data, self.rpc.document, self.rpc.skimmed_values = jsonrpc.dump(document), document, 0
+
     def release(self) -> None:
         """Keep only the ids, because the reply may be a stream that never ends."""
         self.data = b""

@@ -54,6 +54,7 @@ class Message:
     is_response: bool = False
     name: object = None
     uri: object = None
+    repeats_arguments: bool = False  # Which matters only to a guard that reads them.
 
     @property
     def expects_answer(self) -> bool:
@@ -178,6 +179,8 @@ def _read_message(fields: object, rpc: Rpc) -> Message:
     if isinstance(params, dict):
         _check_keys(params, ("name",), rpc)
         message.name, message.uri = params.get("name"), params.get("uri")
+        if isinstance(params, json_skim.RepeatedKeys):
+            message.repeats_arguments = params.written.count("arguments") > 1
     return message
 
 

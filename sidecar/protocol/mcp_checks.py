@@ -55,10 +55,14 @@ def check_parameter_headers(params: Json, input_schema: object, headers: MultiMa
     except json_skim.TooManyValues:
         return
     for name in mcp_compat.parameter_header_names(input_schema):
-        given = [mcp.decode_header(value) for value in headers.getall(name, ())]
-        wanted = [mcp.decode_header(expected[name])] if name in expected else []
-        if given != wanted and not _are_equal_numbers(given, wanted):
-            raise jsonrpc.ambiguous(f"the {name} header disagrees with the body", mcp.HEADER_MISMATCH)
+        check_parameter_header(name, headers, expected.get(name))
+
+
+def check_parameter_header(name: str, headers: MultiMapping[str], expected: str | None) -> None:
+    given = [mcp.decode_header(value) for value in headers.getall(name, ())]
+    wanted = [] if expected is None else [mcp.decode_header(expected)]
+    if given != wanted and not _are_equal_numbers(given, wanted):
+        raise jsonrpc.ambiguous(f"the {name[:80]} header disagrees with the body", mcp.HEADER_MISMATCH)
 
 
 def _are_equal_numbers(given: list[str | None], wanted: list[str | None]) -> bool:

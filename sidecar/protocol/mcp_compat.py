@@ -132,7 +132,7 @@ def routing_headers(method: str, params: Json, input_schema: object) -> Steps[di
         headers["Mcp-Name"] = _header_value(name)
     if input_schema:
         arguments = yield from json_skim.expand(params.get("arguments"), _shape_of(input_schema))
-        headers.update(_parameter_headers(input_schema, arguments))
+        headers.update(parameter_headers(input_schema, arguments))
     return headers
 
 
@@ -151,14 +151,14 @@ def _shape_of(schema: object) -> Shape:
     )
 
 
-def _parameter_headers(schema: object, value: object) -> Iterator[tuple[str, str]]:
+def parameter_headers(schema: object, value: object) -> Iterator[tuple[str, str]]:
     if not isinstance(schema, dict):
         return
     value = int(value) if isinstance(value, float) and value.is_integer() else value
     header, properties = schema.get("x-mcp-header"), schema.get("properties")
     if isinstance(value, dict) and isinstance(properties, dict):
         for name, member in value.items():
-            yield from _parameter_headers(properties.get(name), member)
+            yield from parameter_headers(properties.get(name), member)
     elif isinstance(header, str) and _is_header_name(header) and isinstance(value, (str, int)):
         yield f"Mcp-Param-{header}", _header_value(value if isinstance(value, str) else str(value).lower())
 
