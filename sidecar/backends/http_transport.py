@@ -41,7 +41,7 @@ class HttpTransport:
         headers.setdefault("User-Agent", USER_AGENT)
         body = jsonrpc.dump(message) if message else b""
         request = Request(method, path_qs or self.url.path_qs(), headers, body, cause.read_timeout)
-        reply = await self._upstream.send(request)
+        reply = await (cause.send(self._upstream, request) if cause.send else self._upstream.send(request))
         if reply.status >= 300:
             with closing(reply):
                 body = await self._read_all(reply, cause.reserve)

@@ -10,7 +10,7 @@ from sidecar.protocol.jsonrpc import Json
 from sidecar.protocol.mcp import LISTEN
 from sidecar.protocol.mcp_client import ClientProfile
 from sidecar.resources import pacing
-from sidecar.upstream.interface import NotCounted, UpstreamError
+from sidecar.upstream.interface import NotCounted, Reply, Request, Upstream, UpstreamError
 from sidecar.version import VERSION
 
 IDENTITY = {"name": "sidecar", "version": VERSION}
@@ -58,6 +58,8 @@ class McpRequest(NamedTuple):
     ask: Ask | None = None
     takes_logs: bool = False  # Also with no `log_level`, as a session of the handshake era does.
     in_session: Callable[[], None] | None = None  # Called if the server keeps a session for the request.
+    # Sends each HTTP request that this one causes, however much later, with the token that is current then.
+    send: Callable[[Upstream, Request], Awaitable[Reply]] | None = None
 
     @property
     def is_listening(self) -> bool:
@@ -65,7 +67,7 @@ class McpRequest(NamedTuple):
 
     def related(self, method: str, params: Json) -> "McpRequest":
         """A request that the gateway makes because of this one, with the same headers, timeout and client."""
-        return McpRequest(method, params, self.headers, self.read_timeout, client=self.client)
+        return McpRequest(method, params, self.headers, self.read_timeout, client=self.client, send=self.send)
 
 
 class HttpStatusError(UpstreamError):

@@ -21,10 +21,8 @@ class ConsentNeeded(Refusal):
 
     always_in_band = True
 
-    def __init__(self, server: str, page: str, reason: str, detail: str, scopes: Sequence[str] = ()) -> None:
-        parts = urlsplit(page)
-        added = {"server": server} | ({"scopes": " ".join(scopes)} if scopes else {})
-        self.url = parts._replace(query="&".join(filter(None, (parts.query, urlencode(added))))).geturl()
+    def __init__(self, server: str, url: str, reason: str, detail: str, scopes: Sequence[str] = ()) -> None:
+        self.url = url
         required = {"scopes_required": list(scopes)} if scopes or reason == "mcp_insufficient_scope" else {}
         self.data = {
             "error": {"code": reason, "server": server, "detail": detail, **required, "consent_url": self.url}
@@ -54,7 +52,7 @@ class PerUserCredentials(Credentials):
         if self._server in caller.credentials:
             return None
         detail = f"You have not connected {self._server} yet. Open consent_url to do so."
-        return ConsentNeeded(self._server, self._consent_url, "mcp_consent_required", detail)
+        return self._consent_needed("mcp_consent_required", detail)
 
     def add_to(self, headers: Headers, caller: Caller | None) -> None:
         super().add_to(headers, caller)
@@ -62,12 +60,22 @@ class PerUserCredentials(Credentials):
             headers["Authorization"] = f"Bearer {caller.credentials[self._server]}"
 
     def check_challenge(self, status: int, headers: Headers) -> None:
-        server, challenge = self._server, ", ".join(headers.getall("WWW-Authenticate", ()))
-        parameters = {name.lower(): value for name, value in _PARAMETER.findall(challenge)}
-        scopes = _SCOPE.findall(parameters.get("scope", ""))
+        server, scopes = self._server, challenged_scopes(headers)
         if status == 401:
             detail = f"{server} no longer accepts your credential. Open consent_url to connect it again."
-            raise ConsentNeeded(server, self._consent_url, "mcp_consent_required", detail, scopes)
+            raise self._consent_needed("mcp_consent_required", detail, scopes)
         if lacks_scope(status, headers):
             detail = f"Your credential for {server} does not allow this. Open consent_url to grant more."
-            raise ConsentNeeded(server, self._consent_url, "mcp_insufficient_scope", detail, scopes)
+            raise self._consent_needed("mcp_insufficient_scope", detail, scopes)
+
+    def _consent_needed(self, reason: str, detail: str, scopes: Sequence[str] = ()) -> ConsentNeeded:
+        parts = urlsplit(self._consent_url)
+        added = {"server": self._server} | ({"scopes": " ".join(scopes)} if scopes else {})
+        url = parts._replace(query="&".join(filter(None, (parts.query, urlencode(added))))).geturl()
+        return ConsentNeeded(self._server, url, reason, detail, scopes)
+
+
+def challenged_scopes(headers: Headers) -> list[str]:
+    challenge = ", ".join(headers.getall("WWW-Authenticate", ()))
+    parameters = {name.lower(): value for name, value in _PARAMETER.findall(challenge)}
+    return _SCOPE.findall(parameters.get("scope", ""))

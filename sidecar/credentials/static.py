@@ -7,12 +7,26 @@ from sidecar.config import TargetConfig
 from sidecar.protocol.address import TargetUrl
 from sidecar.protocol.headers import Headers
 from sidecar.protocol.refusal import BadGateway, Refusal
+from sidecar.upstream.interface import NotCounted, Reply, Request, Upstream
+
+
+class NoToken(NotCounted):
+    """The gateway has no token that the target takes, which says nothing about the target's health."""
+
+    def __init__(self, refusal: Refusal) -> None:
+        super().__init__(f"was not given a token. {refusal.message.removesuffix('.')}")
+        self._refusal = refusal
+
+    @property
+    def refusal(self) -> Refusal:
+        return self._refusal
 
 
 class Credentials:
     """The configured headers and, with `forwardIdentity`, the caller's name. Other kinds extend this."""
 
     is_per_user = False  # If so, a 401 is about one caller and not about the target's health.
+    fetches_tokens = False  # Only if so are `prepare`, `delayed` and `send` needed.
 
     def __init__(self, title: str, config: TargetConfig, url: TargetUrl) -> None:
         self._title = title
@@ -36,8 +50,19 @@ class Credentials:
         )
 
     def missing(self, caller: Caller) -> Refusal | None:
-        """The refusal for a caller who has no credential for the target."""
+        """The refusal for a caller who is known to have no credential for the target."""
         return None
+
+    async def prepare(self, caller: Caller | None) -> None:
+        """Wait until there is a token for the caller, or raise NoToken."""
+
+    def delayed(self, caller: Caller) -> Refusal | None:
+        """The refusal for a list, once the caller's token has taken longer than a list should wait."""
+        return None
+
+    async def send(self, caller: Caller | None, upstream: Upstream, request: Request) -> Reply:
+        """Send a request that has been through `add_to`, with any token that is current at this moment."""
+        return await upstream.send(request)
 
     def add_to(self, headers: Headers, caller: Caller | None) -> None:
         """`caller` is None for the gateway's own requests, such as probes."""

@@ -3,6 +3,7 @@
 from typing import Self
 
 from sidecar.config import Config
+from sidecar.credentials.static import NoToken
 from sidecar.pipeline.call import Call
 from sidecar.pipeline.guard import Guard, GuardServices
 from sidecar.pipeline.mcp_server import McpServer
@@ -14,6 +15,12 @@ class Consent(Guard):
         return cls() if server.credentials.is_per_user else None
 
     async def on_request(self, call: Call) -> Call:
-        if refusal := call.target.credentials.missing(call.caller):
+        credentials = call.target.credentials
+        if credentials.fetches_tokens:
+            try:
+                await credentials.prepare(call.caller)
+            except NoToken as error:
+                raise error.refusal from None
+        elif refusal := credentials.missing(call.caller):
             raise refusal
         return call

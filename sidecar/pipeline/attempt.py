@@ -134,6 +134,8 @@ class Attempt:
 
     async def run(self, send: Callable[[Endpoint], Awaitable[_T]]) -> _T:
         """Call `send` with one endpoint after another, until one takes a connection."""
+        if self.target.credentials.fetches_tokens:  # First, so that the wait is not taken for the target's.
+            await self.target.credentials.prepare(self.caller)
         gives_up_at = 0.0
         while True:
             endpoint = self._endpoint or await self.choose()
@@ -160,9 +162,11 @@ class Attempt:
 
     def send_unreported(self, request: Request) -> Awaitable[Reply]:
         """Send to the chosen endpoint, for clean-up whose outcome says nothing about its health."""
-        upstream = self.endpoint.upstream
+        upstream, credentials = self.endpoint.upstream, self.target.credentials
         assert upstream, "only a target with a URL takes HTTP"
-        self.target.credentials.add_to(request.headers, self.caller)
+        credentials.add_to(request.headers, self.caller)
+        if credentials.fetches_tokens:
+            return credentials.send(self.caller, upstream, request)
         return upstream.send(request)
 
     def mcp(self, server: McpServer) -> McpAttempt:

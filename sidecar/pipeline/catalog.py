@@ -5,7 +5,7 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Collection, Container, Iterator
 from dataclasses import dataclass
 
 from sidecar.auth.callers import Caller
@@ -37,6 +37,7 @@ WAIT_SECONDS = 4.8  # So that a server delays a list by less than five seconds, 
 LATE_SECONDS = 120.0  # How much longer a fetch may go on once nobody waits for it.
 RETRIED_SECONDS = 3600.0  # How long after a client last asked for it a list counts as `missed`.
 _RECHECK_SECONDS = 1.0  # For resources, which calls create, and for a name that is not in its list.
+_TOKEN_CHECK_SECONDS = 0.1
 _MAX_LISTS = 16384
 
 Fetched = Entries | Refusal
@@ -63,6 +64,8 @@ class Catalog:
 
     def __init__(self, attempt: Callable[[McpServer, Caller], Attempt], budget: MemoryBudget) -> None:
         self.on_change: list[Callable[[], None]] = []
+        # Given a user's id and a server's name, when that user's account there has come or gone.
+        self.on_account_change: list[Callable[[str, str], None]] = []
         self.keys = ListKeys()
         self._profiles = ProfileLimit()
         self._attempt = attempt
@@ -135,6 +138,16 @@ class Catalog:
         """
         self._versions[server, feature] += 1
 
+    def accounts_changed(self, accounts: Collection[tuple[str, str]]) -> None:
+        """Each user has connected or lost an account at that server, so their lists of it are void."""
+        for key in [
+            key for key in self._lists if key.caller and (key.caller[0], key.names.server) in accounts
+        ]:
+            self._evict(key)
+        for listener in self.on_account_change:
+            for user, server in accounts:
+                listener(user, server)
+
     def notify_change(self) -> None:
         """Say that some caller's lists may now differ, as after a block or a reload."""
         for listener in self.on_change:
@@ -168,6 +181,7 @@ class Catalog:
     ) -> None:
         """Gives `answer` within `WAIT_SECONDS`. One fetch of each list may go on after that."""
         is_late = False
+        timer: asyncio.TimerHandle
 
         def give(fetched: Fetched) -> None:
             if known.fetching is answer:
@@ -177,14 +191,23 @@ class Catalog:
                 if isinstance(fetched, Refusal):
                     _note_failure(key.field, known, fetched)
 
-        def stop_waiting() -> None:
+        def check_delay() -> None:
+            nonlocal timer
+            remaining = deadline - loop.time()
+            if refusal := fetch.delayed(is_overdue=remaining <= 0):
+                stop_waiting(refusal)
+            else:
+                timer = loop.call_later(min(remaining, _TOKEN_CHECK_SECONDS), check_delay)
+
+        def stop_waiting(refusal: Refusal) -> None:
             nonlocal is_late
-            give(fetch.give_up())
+            give(refusal)
             is_late, known.has_late_fetch = not known.has_late_fetch, True
             limit.reschedule(loop.time() + (LATE_SECONDS if is_late else 0))
 
         loop = asyncio.get_running_loop()
-        timer = loop.call_later(WAIT_SECONDS, stop_waiting)
+        deadline = loop.time() + WAIT_SECONDS
+        timer = loop.call_later(_TOKEN_CHECK_SECONDS if fetch.needs_token else WAIT_SECONDS, check_delay)
         try:
             async with asyncio.timeout(None) as limit:
                 fetched = await fetch.run()
@@ -233,6 +256,7 @@ class _Fetch:
 
     def __init__(self, attempt: Attempt, server: McpServer, key: ListKey, budget: MemoryBudget) -> None:
         self.began = time.monotonic()
+        self.needs_token = server.credentials.fetches_tokens
         self._attempt = attempt
         self._backend = attempt.mcp(server)
         self._server = server
@@ -256,12 +280,17 @@ class _Fetch:
             self._memory.resize(0)
         return self._entries
 
-    def give_up(self) -> Refusal:
-        """The answer for those who wait. The fetch may go on, but not as the breaker's trial."""
-        self._attempt.close()
-        return BadGateway(
-            "upstream_timeout", f"The {self._server.title} did not list its {self._field} in time."
-        )
+    def delayed(self, is_overdue: bool) -> Refusal | None:
+        """The answer for those who wait, if they should stop. The fetch may go on, but not as a trial."""
+        caller, server = self._attempt.caller, self._server
+        refusal = server.credentials.delayed(caller) if caller else None
+        if is_overdue and not refusal:
+            refusal = BadGateway(
+                "upstream_timeout", f"The {server.title} did not list its {self._field} in time."
+            )
+        if refusal:
+            self._attempt.close()
+        return refusal
 
     async def _read(self) -> None:
         field, entries, credentials = self._field, self._entries, self._server.credentials

@@ -20,7 +20,7 @@ class ListKey(NamedTuple):
     names: ServerNames
     field: str
     client: ClientProfile  # A server may list more for a client that can do more.
-    caller: object = None  # None if all callers get the same list.
+    caller: tuple[str, ...] | None = None  # The id, then the groups. None if all callers get the same list.
     conversation: str = ""
 
 

@@ -1,6 +1,7 @@
 """An MCP server's backend, with every request made as part of one attempt."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from sidecar.backends.interface import HttpStatusError, McpBackend, McpRequest
@@ -35,6 +36,8 @@ class McpAttempt:
     ) -> Json:
         attempt, server = self._attempt, self._server
         server.credentials.add_to(request.headers, attempt.caller)
+        if server.credentials.fetches_tokens:
+            request = request._replace(send=partial(server.credentials.send, attempt.caller))
         if not server.endpoints.only:
             attempt.prefer(server.session_endpoint(attempt.caller))
             request = _staying(request, attempt, server)

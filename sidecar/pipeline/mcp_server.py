@@ -8,11 +8,19 @@ from sidecar.backends.interface import McpBackend, McpRequest
 from sidecar.backends.registry import MAX_SESSIONS, SessionKey, backend_key
 from sidecar.backends.stdio import Launcher
 from sidecar.config import Config, ServerConfig
+from sidecar.credentials.oauth.direct_grants import ClientCredentials, ExchangeCredentials
+from sidecar.credentials.oauth.user_accounts import AccountCredentials
 from sidecar.credentials.per_user import PerUserCredentials
 from sidecar.pipeline.endpoints import Endpoint
 from sidecar.pipeline.target import Connections, Target
 from sidecar.protocol.mcp_names import ServerNames, uri_label
 from sidecar.ratelimit.limits import Scope
+
+_OAUTH_CREDENTIALS: dict[str, type[AccountCredentials | ClientCredentials | ExchangeCredentials]] = {
+    "authorization_code": AccountCredentials,
+    "client_credentials": ClientCredentials,
+    "token_exchange": ExchangeCredentials,
+}
 
 
 class McpServer(Target):
@@ -31,6 +39,9 @@ class McpServer(Target):
         ]
         if own.per_user_auth:
             self.credentials = PerUserCredentials(self.title, own, self.url, name, own.per_user_auth)
+        elif own.oauth:
+            credentials = _OAUTH_CREDENTIALS[own.oauth.grant]
+            self.credentials = credentials(name, self.title, own, self.url, config, connections.oauth)
         self._backends = connections.backends
         self.backend_key = backend_key(name, own, config.max_body_bytes)
         self._session_endpoints = connections.session_endpoints

@@ -9,6 +9,7 @@ from sidecar.auth.callers import Caller
 from sidecar.backends.interface import McpBackend
 from sidecar.backends.registry import BackendRegistry
 from sidecar.config import AgentConfig, Config, TargetConfig
+from sidecar.credentials.oauth.state import OAuthState
 from sidecar.credentials.static import Credentials
 from sidecar.health.tracker import endpoint_key
 from sidecar.network.tls import TlsFiles
@@ -24,11 +25,12 @@ from sidecar.upstream.pool import Pools
 
 @dataclass
 class Connections:
-    """A replica's connection pools, sessions and child processes. They outlive a reload."""
+    """A replica's connection pools, sessions, child processes and tokens. They outlive a reload."""
 
     pools: Pools = field(default_factory=Pools)
     names: Names = field(default_factory=Names)
     backends: BackendRegistry = field(default_factory=BackendRegistry)
+    oauth: OAuthState = field(default_factory=OAuthState)
     # By target and user, the endpoint of the gateway's own session. The least recently used comes first.
     session_endpoints: dict[tuple[str, str], str] = field(default_factory=dict)
     # Gives a user's backend for a server with `isolation: user`. The replica sets it.
@@ -36,6 +38,7 @@ class Connections:
 
     async def close(self) -> None:
         await self.backends.close()
+        await self.oauth.close()
         self.names.close()
         self.pools.close()
 

@@ -13,6 +13,7 @@ from sidecar.auth.controls import Controls
 from sidecar.auth.encryption import Cipher
 from sidecar.backends.interface import McpBackend
 from sidecar.config import Config
+from sidecar.credentials.oauth.state import OAuthState
 from sidecar.frontends.isolation.processes import UserProcesses
 from sidecar.guards import Guards
 from sidecar.health.tracker import HealthTracker
@@ -75,7 +76,6 @@ class Replica:
         self.load = Load()
         self._functions = functions
         self._secret_path = secret_path
-        self._connections = Connections()
         self._stopping = asyncio.Event()
         self._tasks: list[asyncio.Task[None]] = []
         self._store: Store = MemoryStore(clock)
@@ -88,11 +88,19 @@ class Replica:
         self._pipeline = Pipeline(
             self._store, self._records, self._bus, self._health, self.metrics, access_log, tracing
         )
+        cipher = Cipher(keys)
+        self.oauth = OAuthState(self._records, cipher, self._store.now)
+        self.reencryption = self._records.reencryption(cipher)
+        if cipher.has_old_keys:
+            self._pipeline.loops.append(self.reencryption.reencrypt_forever)
+        self._connections = Connections(oauth=self.oauth)
         self.user_processes = UserProcesses(self._pipeline)
         self._connections.isolated_backend = self.user_processes.backend
         self._connections.backends.budget = self._pipeline.budget
         self._catalog = Catalog(self._pipeline.attempt, self._pipeline.budget)
-        controls = self._controls = Controls(self._records, self._store, Cipher(keys))
+        controls = self._controls = Controls(self._records, self._store, cipher)
+        if self.oauth.grants:
+            self.oauth.grants.on_change.append(self._catalog.accounts_changed)
         sse_calls = SseCalls()
         self._guards = Guards(
             GuardServices(self._store, self._bus, self.metrics, self._catalog, controls, sse_calls)

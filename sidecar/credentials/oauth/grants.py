@@ -1,0 +1,153 @@
+"""Users' grants: encrypted in the store, and cached on each replica that uses them.
+
+Connecting and disconnecting also write a notice, which is a replicated record. So every replica hears of it
+within a second with or without the bus, and a grant that has ended stays so if the store is rolled back.
+"""
+
+import asyncio
+import math
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+
+from sidecar.auth.encryption import Cipher
+from sidecar.credentials.oauth.grant import Grant, Owner
+from sidecar.credentials.oauth.open_streams import OpenStreams
+from sidecar.credentials.oauth.slots import Slot, Slots, Tasks
+from sidecar.store.interface import StoreDown
+from sidecar.store.records import Record, Records, Value
+from sidecar.store.records.encrypted import EncryptedCollection
+
+MAX_GRANTS = 500_000
+IDLE_SECONDS = 90 * 86400.0  # A grant that is not used for this long is forgotten.
+# These find what comes with no notice: an import, a flush, or an edit by hand.
+REREAD_SECONDS = 60.0
+REREAD_ABSENT_SECONDS = 5.0
+_MAX_NOTICES = 10_000
+_NOTICE_SECONDS = 30 * 86400.0
+
+
+class GrantSlot(Slot):
+    def __init__(self) -> None:
+        super().__init__()
+        self.grant: Grant | None = None
+        self.is_read = False
+        self.reread_at = -math.inf
+        self.reading: asyncio.Task[None] | None = None
+
+    def hold(self, grant: Grant | None) -> None:
+        """Take what the store has, unless that is older than this."""
+        if not (grant and self.grant and self.grant.is_ahead_of(grant)):
+            self.grant, self.token = grant, grant.access if grant else None
+        self.is_read = True
+        self.reread_at = time.monotonic() + (REREAD_SECONDS if self.token else REREAD_ABSENT_SECONDS)
+
+
+class Grants:
+    """Create it before the records are started. Async methods raise StoreDown."""
+
+    def __init__(self, records: Records, cipher: Cipher, tasks: Tasks) -> None:
+        # Given the users and servers whose grants have come or gone, on any replica.
+        self.on_change: list[Callable[[set[tuple[str, str]]], None]] = []
+        self.slots = Slots(GrantSlot)
+        self.streams = OpenStreams()
+        self._records = records
+        self._tasks = tasks
+        self._stored = EncryptedCollection(records.lookup("grants", max_size=MAX_GRANTS), cipher)
+        self._notices = records.replicated(
+            "grant-notices", max_size=_MAX_NOTICES, on_change=self._take_notices, drop_oldest=True
+        )
+        self._ended: Counter[str] = Counter()  # The ids of grants, by the number of notices that name them.
+
+    @property
+    def is_store_down(self) -> bool:
+        return self._records.failure is not None
+
+    def has_ended(self, grant: Grant) -> bool:
+        return grant.id in self._ended
+
+    def cached(self, owner: Owner) -> GrantSlot:
+        """The slot as it is. A read of the store starts if one is due."""
+        slot = self.slots.use(owner)
+        if slot.reading is None and time.monotonic() >= slot.reread_at:
+            slot.reading = self._tasks.start(self._fill(owner, slot))
+        return slot
+
+    async def slot(self, owner: Owner) -> GrantSlot:
+        """Waits for the store only if the replica has no token, and has not looked for one lately."""
+        slot = self.cached(owner)
+        while slot.reading and not slot.token:
+            await asyncio.wait([slot.reading])
+            if self.slots.get(owner) is slot:
+                break
+            slot = self.cached(owner)  # A notice came meanwhile, so what was read may be out of date.
+        if not slot.is_read:
+            raise StoreDown("the grant cannot be read")
+        return slot
+
+    async def read(self, owner: Owner, extend: float | None = None) -> Grant | None:
+        return self._live(await self._stored.get(owner.record_id, extend=extend))
+
+    async def update(self, owner: Owner, change: Callable[[Grant], Grant]) -> Grant | None:
+        """Change the grant atomically, if there is one, and return it."""
+
+        def apply(value: Value | None) -> Value | None:
+            grant = self._live(value)
+            return change(grant).to_value() if grant else value
+
+        return self._live((await self._stored.update(owner.record_id, apply, IDLE_SECONDS))[1])
+
+    async def replace(self, owner: Owner, make: Callable[[Grant | None], Grant]) -> None:
+        """Store the grant that is made from the one before. Also raises CollectionFull."""
+        before, _ = await self._stored.update(
+            owner.record_id, lambda value: make(self._live(value)).to_value(), IDLE_SECONDS
+        )
+        await self.announce(owner, ended=self._live(before))
+
+    async def remove(self, owner: Owner) -> Grant | None:
+        """End the grant, and return it with its newest tokens."""
+        slot = self.slots.get(owner)  # After a flush, only replicas have it.
+        grant = Grant.from_value(await self._stored.get(owner.record_id)) or (slot and slot.grant)
+        if not grant:
+            return None
+        await self.announce(owner, ended=grant)  # First, because this alone stops its use.
+        before, after = await self._stored.update(
+            owner.record_id, lambda value: value if self._live(value) else None, IDLE_SECONDS
+        )
+        return (None if after else Grant.from_value(before)) or grant
+
+    async def announce(self, owner: Owner, ended: Grant | None = None) -> None:
+        """Make every replica read the grant again."""
+        value = {"owner": list(owner), "ended": ended.id if ended else ""}
+        await self._records.write(add=[self._notices.new(value, expires_in=_NOTICE_SECONDS)])
+
+    def _live(self, value: Value | None) -> Grant | None:
+        grant = Grant.from_value(value)
+        return None if grant is None or self.has_ended(grant) else grant
+
+    async def _fill(self, owner: Owner, slot: GrantSlot) -> None:
+        was_read, had_token = slot.is_read, bool(slot.token)
+        try:
+            with suppress(StoreDown):  # What the replica has stays in use.
+                slot.hold(await self.read(owner, extend=IDLE_SECONDS))
+        finally:
+            slot.reading = None
+        if was_read and had_token != bool(slot.token):
+            self._report({(owner.user, owner.server)})
+
+    def _take_notices(self, added: list[Record], removed: list[Record]) -> None:
+        for notice in added:
+            self.slots.drop(Owner(*notice.value["owner"]))
+            self._ended[notice.value["ended"]] += 1
+            self.streams.end(notice.value["ended"])
+        for notice in removed:
+            self._ended[id := notice.value["ended"]] -= 1
+            if self._ended[id] <= 0:
+                del self._ended[id]
+        if added:
+            self._report({(user, server) for user, server, _ in (each.value["owner"] for each in added)})
+
+    def _report(self, accounts: set[tuple[str, str]]) -> None:
+        for listener in self.on_change:
+            listener(accounts)

@@ -1,0 +1,183 @@
+"""One refresh of a grant in the whole fleet.
+
+An issuer may end a grant whose refresh token it sees twice. So a replica first writes a claim into the
+grant's record, and sends the token only once that is stored. It keeps changing the claim while it waits for
+the issuer. The others read the record until it has the new tokens.
+
+A refresh token is sent again only if its answer was lost: the issuer gave none, or the claim stopped
+changing. If the issuer had used it up, the grant was lost with that answer, and the issuer now says so.
+"""
+
+import asyncio
+import logging
+import secrets
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import replace
+from itertools import count
+from typing import NamedTuple
+
+from sidecar.credentials.oauth.grant import Grant, Owner
+from sidecar.credentials.oauth.grants import Grants
+from sidecar.credentials.oauth.slots import Tasks
+from sidecar.credentials.oauth.token_endpoint import IssuerError, IssuerRefused, IssuerUnavailable, Tokens
+from sidecar.store.interface import Clock, StoreDown
+
+log = logging.getLogger(__name__)
+
+ABANDONED_SECONDS = 5.0  # How long a claim must be seen unchanged before it is taken over.
+HEARTBEAT_SECONDS = 0.5
+STORING_SECONDS = 24 * 3600.0  # How long new tokens wait in memory for the store to come back.
+_POLL_SECONDS = 0.05
+_STORE_RETRY_SECONDS = 0.2
+
+
+class Endpoint(NamedTuple):
+    """The requests that a refresh makes to the grant's issuer."""
+
+    refresh: Callable[[Grant], Awaitable[Tokens]]
+    revoke: Callable[[Grant], Awaitable[None]]
+
+
+class Refresh:
+    """Replaces the access token of `stale`. Run it in a task that no request can cancel."""
+
+    def __init__(self, grants: Grants, tasks: Tasks, clock: Clock, owner: Owner, stale: Grant) -> None:
+        self.took_over = False
+        self._grants = grants
+        self._tasks = tasks
+        self._clock = clock
+        self._owner = owner
+        self._stale = stale
+        self._id = secrets.token_hex(8)
+        self._is_over = False
+
+    async def run(self, find_endpoint: Callable[[], Awaitable[Endpoint]]) -> Grant | None:
+        """The grant as the store then has it. Raises IssuerError, StoreDown, or what `find_endpoint` does."""
+        endpoint, has_waited = None, False
+        while True:
+            grant = await self._grants.read(self._owner)
+            if grant and grant.claim and self._is_due(grant):
+                grant, has_waited = await self._watch(grant), True
+            if grant is None or not self._is_due(grant):
+                return grant
+            if has_waited and not grant.claim and grant.generation == self._stale.generation:
+                raise IssuerUnavailable("gave no token to the replica that asked")
+            if endpoint is None:  # Before the claim, so that nobody waits on that for a discovery.
+                endpoint = await find_endpoint()
+            if claimed := await self._claim(grant):
+                self.took_over = bool(grant.claim)
+                return await self._refresh(claimed, endpoint)
+
+    def _is_due(self, grant: Grant) -> bool:
+        if grant.id != self._stale.id or not (grant.access and grant.refresh_token):
+            return False
+        return not grant.is_ahead_of(self._stale) or self._clock() >= grant.access.expires_at
+
+    async def _watch(self, claimed: Grant) -> Grant | None:
+        """The grant once its claim is gone or abandoned.
+
+        Time counts only while the store answers. After an outage, the claimant may have tokens to store.
+        """
+        changed_at = time.monotonic()
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)
+            asked_at = time.monotonic()
+            grant = await self._grants.read(self._owner)
+            if grant is None or not grant.claim or not self._is_due(grant):
+                return grant
+            if grant.claim != claimed.claim or time.monotonic() - asked_at > 2 * HEARTBEAT_SECONDS:
+                claimed, changed_at = grant, time.monotonic()
+            elif asked_at - changed_at > ABANDONED_SECONDS:
+                return grant
+
+    async def _claim(self, seen: Grant) -> Grant | None:
+        def claim(grant: Grant) -> Grant:
+            if grant != seen:
+                return grant
+            # If the store was rolled back, its refresh token has been used, and this replica has a later one.
+            return replace(self._stale if self._stale.is_ahead_of(grant) else grant, claim=f"{self._id}:0")
+
+        self._tasks.let_finish()
+        grant = await self._grants.update(self._owner, claim)
+        return grant if grant and self._is_mine(grant) else None
+
+    def _is_mine(self, grant: Grant) -> bool:
+        return grant.claim.startswith(self._id)
+
+    async def _refresh(self, claimed: Grant, endpoint: Endpoint) -> Grant | None:
+        self._tasks.start(self._keep_claim())
+        try:
+            successor = claimed.refreshed(await endpoint.refresh(claimed))
+        except IssuerError as error:
+            if isinstance(error, IssuerRefused) and _ends_grant(error, claimed):
+                return await self._drop(claimed, error)
+            with suppress(StoreDown):
+                await self._set_claim("")
+            raise
+        else:
+            return await self._store(successor, endpoint)
+        finally:
+            self._is_over = True
+
+    async def _keep_claim(self) -> None:
+        for beat in count(1):
+            await asyncio.sleep(HEARTBEAT_SECONDS)
+            if self._is_over:
+                return
+            with suppress(StoreDown):
+                await self._set_claim(f"{self._id}:{beat}")
+
+    async def _set_claim(self, claim: str) -> None:
+        await self._grants.update(
+            self._owner, lambda grant: replace(grant, claim=claim) if self._is_mine(grant) else grant
+        )
+
+    async def _store(self, successor: Grant, endpoint: Endpoint) -> Grant | None:
+        """Also if the claim was taken over, since these are then the only tokens that can work."""
+        was_dropped = False
+
+        def advance(grant: Grant) -> Grant:
+            nonlocal was_dropped
+            if not successor.is_ahead_of(grant):
+                return grant
+            was_dropped = grant.access is None
+            return replace(successor, wanted=grant.wanted)
+
+        gives_up_at = time.monotonic() + STORING_SECONDS
+        while True:
+            try:
+                grant = await self._grants.update(self._owner, advance)
+                break
+            except StoreDown:
+                if time.monotonic() > gives_up_at:
+                    raise
+                await asyncio.sleep(_STORE_RETRY_SECONDS)
+        if grant is None:  # The user disconnected meanwhile, and could not revoke these.
+            await endpoint.revoke(successor)
+        elif was_dropped:
+            await self._grants.announce(self._owner)
+        return grant
+
+    async def _drop(self, refused: Grant, error: IssuerRefused) -> Grant | None:
+        """The record stays, with no tokens, to tell the user why they must connect again."""
+
+        def drop(grant: Grant) -> Grant:
+            if (grant.id, grant.generation) != (refused.id, refused.generation):
+                return grant
+            return replace(grant, access=None, refresh_token=None, claim="")
+
+        grant = await self._grants.update(self._owner, drop)
+        if grant and grant.access is None:
+            user, server, _ = self._owner
+            log.info("%r must connect %s again: its issuer %s", user, server, error)
+            await self._grants.announce(self._owner)
+        return grant
+
+
+def _ends_grant(error: IssuerRefused, grant: Grant) -> bool:
+    """A configured client that is refused is the operator's to repair, and its grants then work again."""
+    return error.code == "invalid_grant" or (
+        error.code == "invalid_client" and not grant.client.is_configured
+    )

@@ -1,0 +1,35 @@
+"""What a replica keeps for `oauth`. It outlives a reload."""
+
+import time
+from collections import Counter
+
+from sidecar.auth.encryption import Cipher
+from sidecar.credentials.oauth.grants import Grants
+from sidecar.credentials.oauth.registration import Clients
+from sidecar.credentials.oauth.slots import Slot, Slots, Tasks
+from sidecar.store.interface import Clock
+from sidecar.store.records import Records
+
+CLOSING_SECONDS = 5.0
+
+
+class OAuthState:
+    """`sidecar check` has no records, and so no users' grants."""
+
+    def __init__(
+        self, records: Records | None = None, cipher: Cipher | None = None, clock: Clock = time.time
+    ) -> None:
+        self.clock = clock
+        self.tasks = Tasks()
+        self.clients = Clients(records)
+        self.grants = Grants(records, cipher, self.tasks) if records and cipher is not None else None
+        self.slots = Slots(Slot)  # For the tokens that are not stored.
+        self.token_requests: Counter[tuple[str, str]] = (
+            Counter()
+        )  # By server, and ok, refused or unavailable.
+        self.takeovers = 0  # Of refreshes that another replica had abandoned.
+        self.failed_revocations = 0
+
+    async def close(self) -> None:
+        """A refresh that has been sent gets time to store its answer."""
+        await self.tasks.close(CLOSING_SECONDS)
