@@ -1,10 +1,11 @@
-"""Identifies the caller from a request's API key or JWT."""
+"""Identifies the caller from a request's API key or token."""
 
 from multidict import MultiMapping
 
-from sidecar.auth import fingerprints
+from sidecar.auth import access_tokens, fingerprints
 from sidecar.auth.callers import Caller, Group
-from sidecar.auth.issued_keys import MAX_KEYS, IssuedKey, IssuedKeys
+from sidecar.auth.controls import Controls
+from sidecar.auth.issued_keys import MAX_KEYS, IssuedKey
 from sidecar.auth.token_users import TokenUser
 from sidecar.auth.tokens import Verifier
 from sidecar.config import Config, UserConfig
@@ -32,11 +33,13 @@ def _has_three_parts(key: str) -> bool:
 
 
 class Authenticator:
-    def __init__(self, config: Config, issued: IssuedKeys, previous: "Authenticator | None" = None) -> None:
-        self._issued = issued
+    def __init__(self, config: Config, controls: Controls, previous: "Authenticator | None" = None) -> None:
+        self._issued = controls.keys
         self._issued_callers: dict[bytes, Caller] = {}
         self.groups = {name: Group(name, group) for name, group in config.groups.items()}
         self.verifier: Verifier = Verifier(config, self.groups, previous.verifier if previous else None)
+        login = self.verifier.login
+        self.access_tokens = login and access_tokens.AccessTokens(login, str(config.public_url), controls)
         self._by_key = {
             fingerprints.digest(user.api_key.get_secret_value()): Caller(
                 "user", user.name, [self.groups[name] for name in user.all_groups], user
@@ -65,7 +68,9 @@ class Authenticator:
         if self._issued.may_be_unread(key):
             message = "This replica has not yet reached the store that holds this key. Try again shortly."
             raise Refusal(503, "store_unavailable", message, retry_after=1)
-        if not self.verifier.issuers or not _has_three_parts(key):
+        if self.access_tokens and key.startswith(access_tokens.PREFIX):
+            return self.access_tokens.verify(key, digest, path)
+        if not self.verifier.takes_jwts or not _has_three_parts(key):
             message = "The API key is not valid. Check it, or ask the gateway's operator for one."
             raise Refusal(401, "unauthenticated", message)
         return await self.verifier.verify(key, digest, path)
@@ -74,6 +79,8 @@ class Authenticator:
         """Who the credential that identified `caller` before a reload stands for now, if anyone."""
         if key is None:
             return self.anonymous
+        if caller.issuer and key.startswith(access_tokens.PREFIX):
+            return self.access_tokens.reread(key) if self.access_tokens else None
         if caller.issuer:
             return self.verifier.reread(key)
         digest = fingerprints.digest(key)

@@ -1,8 +1,10 @@
 """Groups and callers, built once from the configuration."""
 
 import copy
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import orjson
 
 from sidecar.auth import globs
 from sidecar.auth.policy import Policy, Rules
@@ -34,6 +36,8 @@ class TokenIdentity(NamedTuple):
 
 _NO_TOKEN = TokenIdentity("", "", "", False)
 
+SubjectToken = str | Callable[[], Awaitable[str | None]] | None  # The token, or how to look it up.
+
 
 class Caller:
     """An authenticated caller.
@@ -45,7 +49,9 @@ class Caller:
     """
 
     __slots__ = (
+        "_claims",
         "_has_rules",
+        "_subject_token",
         "can_write",
         "credentials",
         "group_names",
@@ -82,6 +88,8 @@ class Caller:
         self.is_issuer_forwarded = token.is_issuer_forwarded
         self.key_id = ""
         self.is_issued = False
+        self._claims = b"{}"  # As JSON, which takes a fraction of the memory in the caches of tokens.
+        self._subject_token: SubjectToken = None
         grants = [] if kind == "anonymous" else [group.config.admin for group in groups]
         if entry:
             grants.append(entry.admin)
@@ -92,10 +100,26 @@ class Caller:
         }
 
     def with_key(self, key_id: str, *, is_issued: bool = False) -> "Caller":
-        """The same user, presenting this key or token."""
-        caller = copy.copy(self)
-        caller.key_id, caller.is_issued = key_id, is_issued
+        """The same user, presenting this key."""
+        caller = self.with_token(key_id, {})
+        caller.is_issued = is_issued
         return caller
+
+    def with_token(self, key_id: str, claims: Mapping[str, Any], subject: SubjectToken = None) -> "Caller":
+        """The same user, presenting a token with these verified claims."""
+        caller = copy.copy(self)
+        caller.key_id, caller._claims, caller._subject_token = key_id, orjson.dumps(claims), subject
+        return caller
+
+    @property
+    def claims(self) -> dict[str, Any]:
+        """What the issuer says of this caller, parsed anew at each use. Empty for a caller with a key."""
+        claims: dict[str, Any] = orjson.loads(self._claims)
+        return claims
+
+    async def subject_token(self) -> str | None:
+        """The issuer's token for this caller, to exchange by RFC 8693. Raises StoreDown."""
+        return await self._subject_token() if callable(self._subject_token) else self._subject_token
 
     def may_reach(self, kind: str, target: str) -> bool:
         return any(group.may_reach(kind, target) for group in self.groups)

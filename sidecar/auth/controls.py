@@ -6,6 +6,7 @@ from sidecar.auth.approvals import Approvals
 from sidecar.auth.blocks import Blocks
 from sidecar.auth.encryption import Cipher
 from sidecar.auth.issued_keys import IssuedKeys
+from sidecar.auth.sign_ins import SignIns
 from sidecar.auth.token_users import TokenUsers
 from sidecar.store.interface import Store
 from sidecar.store.records import Records
@@ -22,6 +23,7 @@ class Controls:
         self.blocks = Blocks(records, store.now, self._on_block_change)
         self.keys = IssuedKeys(records, store.now, self.changed.set)
         self.token_users = TokenUsers(records, store)
+        self.sign_ins = SignIns(records, store.now, cipher)
         self.approvals = Approvals(records, store, cipher)
 
     def _on_block_change(self) -> None:

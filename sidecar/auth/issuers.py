@@ -7,7 +7,7 @@ from urllib.parse import quote
 from sidecar.auth.callers import Caller, Group, TokenIdentity
 from sidecar.auth.jws import Claims, invalid
 from sidecar.auth.key_set import KeySet
-from sidecar.config import Config, JwtConfig
+from sidecar.config import ClaimsConfig, Config, JwtConfig
 from sidecar.protocol.refusal import Refusal
 
 log = logging.getLogger(__name__)
@@ -19,18 +19,20 @@ _SPACE_SEPARATED = ("scope", "scp")
 
 class Issuer:
     def __init__(
-        self, settings: JwtConfig, keys: KeySet, config: Config, groups: Mapping[str, Group]
+        self, name: str, settings: ClaimsConfig, keys: KeySet, config: Config, groups: Mapping[str, Group]
     ) -> None:
-        self.name = settings.issuer
+        names = _issuer_names(config)
+        self.name = name
         self.settings = settings
         self.keys = keys
-        self._is_first = settings.issuer == config.issuers[0].issuer
-        self._is_one_of_several = len(config.issuers) > 1
+        self._is_first = name == names[0]
+        self._is_one_of_several = len(names) > 1
         self._groups = groups
+        self._approvers = {group for rule in config.rules for group in rule.approvers}
         self._entries = {
             user.subject: user
             for user in config.users.inline
-            if user.subject and (user.issuer or config.issuers[0].issuer) == self.name
+            if user.subject and (user.issuer or names[0]) == self.name
         }
         self._callers: dict[tuple[object, ...], Caller] = {}
 
@@ -51,19 +53,20 @@ class Issuer:
             self._callers[key] = Caller("jwt", name, groups, self._entries.get(subject), identity)
         return self._callers[key]
 
-    def routes(self, claims: Claims) -> frozenset[str]:
-        """The routes that a token is meant for. "" is every route.
+    def essentials(self, claims: Claims) -> Claims:
+        """The least claims that give the same caller. A provider may list hundreds of unused groups."""
+        caller, names = self.caller(claims), dict.fromkeys(self._group_names(claims))
+        return {
+            self.settings.groups_claim: [name for name in names if self._granted_by(name)],
+            self.settings.user_claim or "sub": caller.name,
+            "sub": caller.subject,
+            "iss": self.name,
+        }
 
-        MCP clients ask for a token for the URL that they call. Such a token is valid only for that target.
-        """
-        audiences = _names(required(claims, self.settings.audience_claim))
-        roots = [audience.rstrip("/") for audience in self.settings.audiences]
-        return frozenset(
-            route_of(audience.removeprefix(root))
-            for audience in audiences
-            for root in roots
-            if f"{audience}/".startswith(f"{root}/")
-        )
+    def finds_all_in(self, claims: Claims) -> bool:
+        """Whether these have the claims that name a caller and their groups."""
+        wanted = (self.settings.groups_claim, self.settings.user_claim or "sub")
+        return all(_claim(claims, name) is not None for name in wanted)
 
     def _id(self, subject: str) -> str:
         # The first issuer's form is the released one. The part before the first colon is the issuer's alone.
@@ -72,10 +75,7 @@ class Issuer:
     def _groups_of(self, claims: Claims) -> list[Group]:
         claim = self.settings.groups_claim
         value = _claim(claims, claim)
-        names = _names(value)
-        if claim in _SPACE_SEPARATED:
-            names = [word for name in names for word in name.split(" ")]
-        ours = [group for name in names for group in self._granted_by(name)]
+        ours = [group for name in self._group_names(claims) for group in self._granted_by(name)]
         groups = [self._groups[name] for name in dict.fromkeys((*ours, *self.settings.default_groups))]
         if value is None and _has_overage(claims, claim):
             cause = (
@@ -94,13 +94,47 @@ class Issuer:
             raise Refusal(403, "forbidden", message)
         return groups
 
+    def _group_names(self, claims: Claims) -> list[str]:
+        names = _names(_claim(claims, self.settings.groups_claim))
+        if self.settings.groups_claim in _SPACE_SEPARATED:
+            return [word for name in names for word in name.split(" ")]
+        return names
+
     def _granted_by(self, name: str) -> Sequence[str]:
         """The gateway's groups that one of the issuer's names stands for."""
         if name in self.settings.group_map:
             return self.settings.group_map[name]
         group = self._groups.get(name)
-        # Whoever runs another issuer can give a group any name, so a name alone makes no admin.
-        return (name,) if group and (self._is_first or not group.config.admin) else ()
+        # Whoever runs another issuer can give a group any name, so a name alone gives no power over others.
+        if group is None or (not self._is_first and (group.config.admin or name in self._approvers)):
+            return ()
+        return (name,)
+
+
+class JwtIssuer(Issuer):
+    """One whose own tokens the gateway accepts."""
+
+    settings: JwtConfig
+
+    def routes(self, claims: Claims) -> frozenset[str]:
+        """The routes that a token is meant for. "" is every route.
+
+        MCP clients ask for a token for the URL that they call. Such a token is valid only for that target.
+        """
+        audiences = _names(required(claims, self.settings.audience_claim))
+        roots = [audience.rstrip("/") for audience in self.settings.audiences]
+        return frozenset(
+            route_of(audience.removeprefix(root))
+            for audience in audiences
+            for root in roots
+            if f"{audience}/".startswith(f"{root}/")
+        )
+
+
+def _issuer_names(config: Config) -> list[str]:
+    """That of `login` comes last, so that adding it changes no id."""
+    blocks = [*config.issuers, config.login]
+    return list(dict.fromkeys(block.issuer for block in blocks if block))
 
 
 def route_of(path: str) -> str:

@@ -44,7 +44,7 @@ class TokenUsers:
         if seen is None or seen.name != caller.name or seen.group_names != caller.group_names:
             if len(self._seen) >= MAX_USERS:
                 self._seen.clear()
-            self._seen[caller.id] = caller
+            caller = self._seen[caller.id] = caller.with_key("")  # Without its token and claims.
             if len(self._unwritten) < MAX_USERS:
                 self._unwritten[caller.id] = caller
                 self._has_news.set()

@@ -3,51 +3,75 @@
 import asyncio
 import time
 from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from sidecar.auth import fingerprints
 from sidecar.auth.callers import Caller, Group
-from sidecar.auth.issuers import Issuer, required, route_of
+from sidecar.auth.issuers import Issuer, JwtIssuer, required, route_of
 from sidecar.auth.jws import Claims, SignedToken, invalid
 from sidecar.auth.key_set import REFETCH_GAP_SECONDS, KeySet, KeySource
-from sidecar.config import Config
+from sidecar.config import ClaimsConfig, Config
+from sidecar.config.login import LoginConfig
 from sidecar.protocol.refusal import Refusal
 
 MAX_CACHED_TOKENS = 10_000
-_CLOCK_SKEW_SECONDS = 30
+MAX_CACHED_BYTES = 16 * 2**20  # Counted by the tokens' lengths.
+CLOCK_SKEW_SECONDS = 30
 _EXPIRED = "it has expired (exp)"
+
+_Entry = TypeVar("_Entry")
 
 
 class _Verified(NamedTuple):
     caller: Caller
-    issuer: Issuer
+    issuer: JwtIssuer
     keys: object  # Those that the issuer published at the time.
     routes: frozenset[str]
     expiry: int
 
 
+class TokenCache(dict[bytes, _Entry]):
+    """What is known of tokens, by their digests. It starts afresh when it is full."""
+
+    _bytes = 0
+
+    def add(self, digest: bytes, entry: _Entry, token_length: int) -> None:
+        if len(self) >= MAX_CACHED_TOKENS or self._bytes >= MAX_CACHED_BYTES:
+            self.clear()
+            self._bytes = 0
+        self[digest] = entry
+        self._bytes += token_length
+
+
 class Verifier:
-    """It takes over the keys that `previous` has fetched. Building one changes nothing in `previous`."""
+    """It takes over the keys that `previous` has fetched. Building one changes nothing in `previous`.
+
+    `issuers` includes that of `login`, whose own tokens are accepted only if `jwt` lists it too.
+    """
 
     def __init__(self, config: Config, groups: Mapping[str, Group], previous: "Verifier | None") -> None:
-        self.issuers: dict[str, Issuer] = {}
-        self._verified: dict[bytes, _Verified] = {}
-        before = {name: issuer.keys for name, issuer in previous.issuers.items()} if previous else {}
+        self._verified = TokenCache[_Verified]()
+        self._keeps_tokens = any(
+            server.oauth and server.oauth.grant == "token_exchange" for server in config.mcp_servers.values()
+        )
+        self._key_sets: dict[str, KeySet] = {}
+        self._dropped: dict[str, KeySet] = dict(previous._key_sets) if previous else {}
+        self._jwt_issuers: dict[str, JwtIssuer] = {}
         for settings in config.issuers:
-            source = KeySource(settings.issuer, settings.jwks_url, settings.ca_file, config.proxy)
-            old = before.get(settings.issuer)
-            keys = before.pop(settings.issuer) if old and old.source == source else KeySet(source, old)
-            self.issuers[settings.issuer] = Issuer(settings, keys, config, groups)
-        self._dropped = list(before.values())
+            name = settings.issuer
+            source = KeySource(name, settings.jwks_url, settings.ca_file, config.proxy)
+            keys = self._take_over(f"jwt {name}", source)
+            self._jwt_issuers[name] = JwtIssuer(name, settings, keys, config, groups)
+        self.takes_jwts = bool(self._jwt_issuers)
+        self.issuers: dict[str, Issuer] = dict(self._jwt_issuers)
+        self.login = config.login and self._add_login(config.login, config, groups)
 
     async def verify(self, text: str, digest: bytes, path: str) -> Caller:
         """Return the token's caller, or raise a Refusal if it is not valid for a request to `path`."""
         token = self._verified.get(digest)
         if token is None or token.keys is not token.issuer.keys.keys:
-            token = await self._verify(SignedToken(text, digest), fingerprints.id_of_digest(digest))
-            if len(self._verified) >= MAX_CACHED_TOKENS:
-                self._verified.clear()
-            self._verified[digest] = token
+            token = await self._verify(text, digest)
+            self._verified.add(digest, token, len(text))
         token.issuer.keys.refresh_if_due()
         if token.expiry <= time.time():
             raise invalid(_EXPIRED)
@@ -59,44 +83,68 @@ class Verifier:
         """Who a token that was verified before a reload stands for now, if anyone."""
         try:
             claims = SignedToken(text, b"").claims()
-            return self._issuer_of(claims).caller(claims)
+            return self._caller(self._issuer_of(claims), claims, text)
         except Refusal:
             return None
 
     def close_dropped(self) -> None:
         """Stop the key sets of the previous verifier that this one did not take over."""
         while self._dropped:
-            self._dropped.pop().close()
+            self._dropped.popitem()[1].close()
 
     def close(self) -> None:
         self.close_dropped()
-        for issuer in self.issuers.values():
-            issuer.keys.close()
+        for keys in self._key_sets.values():
+            keys.close()
 
-    async def _verify(self, token: SignedToken, key_id: str) -> _Verified:
+    def _take_over(self, owner: str, source: KeySource) -> KeySet:
+        old = self._dropped.get(owner)
+        keys = self._dropped.pop(owner) if old and old.source == source else KeySet(source, old)
+        self._key_sets[owner] = keys
+        return keys
+
+    def _add_login(self, login: LoginConfig, config: Config, groups: Mapping[str, Group]) -> Issuer:
+        """Where `jwt` lists the same issuer, its settings hold for those that `login` leaves out."""
+        name = login.issuer
+        settings: ClaimsConfig = login
+        if name in self._jwt_issuers:
+            unset = ClaimsConfig.model_fields.keys() - login.model_fields_set
+            inherited = {field: getattr(self._jwt_issuers[name].settings, field) for field in unset}
+            settings = login.model_copy(update=inherited)
+        keys = self._take_over(f"login {name}", KeySource(name, None, settings.ca_file, config.proxy))
+        issuer = Issuer(name, settings, keys, config, groups)
+        self.issuers.setdefault(name, issuer)
+        return issuer
+
+    async def _verify(self, text: str, digest: bytes) -> _Verified:
+        token = SignedToken(text, digest)
         claims = token.claims_if_small() or {}
         if "iss" not in claims:  # As far as is known, any of the issuers may have signed it.
-            await _require_signature(token, self.issuers.values())
+            await require_signature(token, self._jwt_issuers.values())
             claims = token.claims()
         issuer, expiry = self._issuer_of(claims), _timestamp(claims, "exp")
         if expiry <= time.time():
             raise invalid(_EXPIRED)
-        if "nbf" in claims and _timestamp(claims, "nbf") > time.time() + _CLOCK_SKEW_SECONDS:
+        if "nbf" in claims and _timestamp(claims, "nbf") > time.time() + CLOCK_SKEW_SECONDS:
             raise invalid("it is not valid yet (nbf)")
-        await _require_signature(token, [issuer])
+        await require_signature(token, [issuer])
         routes = issuer.routes(claims)
         if not routes:
             raise _another_audience(issuer)
-        return _Verified(issuer.caller(claims).with_key(key_id), issuer, issuer.keys.keys, routes, expiry)
+        return _Verified(self._caller(issuer, claims, text), issuer, issuer.keys.keys, routes, expiry)
 
-    def _issuer_of(self, claims: Claims) -> Issuer:
+    def _caller(self, issuer: Issuer, claims: Claims, text: str) -> Caller:
+        kept = text if self._keeps_tokens else None
+        return issuer.caller(claims).with_token(fingerprints.key_id(text), claims, kept)
+
+    def _issuer_of(self, claims: Claims) -> JwtIssuer:
         name = required(claims, "iss")
-        if not isinstance(name, str) or name not in self.issuers:
+        if not isinstance(name, str) or name not in self._jwt_issuers:
             raise invalid("it comes from another issuer (iss)")
-        return self.issuers[name]
+        return self._jwt_issuers[name]
 
 
-async def _require_signature(token: SignedToken, issuers: Collection[Issuer]) -> None:
+async def require_signature(token: SignedToken, issuers: Collection[Issuer]) -> None:
     """Raise a Refusal unless one of these issuers signed the token."""
     key_sets = [issuer.keys for issuer in issuers]
     for keys in key_sets:
@@ -123,5 +171,5 @@ def _timestamp(claims: Claims, name: str) -> int:
         raise invalid(f"its {name} is malformed") from None
 
 
-def _another_audience(issuer: Issuer) -> Refusal:
+def _another_audience(issuer: JwtIssuer) -> Refusal:
     return invalid(f"it is meant for another audience ({issuer.settings.audience_claim})")

@@ -33,7 +33,7 @@ class Snapshot:
         self.seal_keys = [config.session_secret.get_secret_value().encode()] if config.session_secret else []
 
         self.authenticator: Authenticator = Authenticator(
-            config, controls.keys, previous.authenticator if previous else None
+            config, controls, previous.authenticator if previous else None
         )
 
         self.servers = {
@@ -60,7 +60,7 @@ class Snapshot:
         """A copy for a configuration in which only the users differ."""
         snapshot = copy(self)
         snapshot.config = config
-        snapshot.authenticator = Authenticator(config, self.controls.keys, self.authenticator)
+        snapshot.authenticator = Authenticator(config, self.controls, self.authenticator)
         return snapshot
 
     def lists(self, target: Target, caller: Caller) -> bool:
