@@ -14,7 +14,7 @@ from sidecar.pipeline.response import Downstream, Response
 from sidecar.pipeline.snapshot import Snapshot
 from sidecar.protocol import sse
 from sidecar.protocol.headers import Headers
-from sidecar.protocol.jsonrpc import RequestId
+from sidecar.protocol.jsonrpc import Json, RequestId
 from sidecar.protocol.refusal import Refusal
 from sidecar.resources.memory import MemoryBudget
 from sidecar.telemetry.request_record import RequestRecord, request_id
@@ -62,6 +62,10 @@ class Frontend:
     async def cancel_request(self, exchange: "Exchange", id: RequestId, reason: str) -> None:
         """Tell the target to stop a request whose answer would come on this listening stream."""
 
+    async def send_on_stream(self, stream: str, message: Json) -> bool:
+        """Send a message on the listening stream that answers a POST. False if that stream is gone."""
+        return False
+
     def fail_stream(self, exchange: "Exchange", refusal: Refusal) -> None:
         """End an event stream so that the client can tell that it failed."""
         exchange.response.downstream.abort()
@@ -76,13 +80,16 @@ class Exchange:
         "_request_bytes",
         "_task",
         "attempt",
+        "batch",
         "began",
         "body",
         "call",
         "caller",
+        "can_elicit",
         "cleanups",
         "frontend",
         "interruption",
+        "on_drain",
         "record",
         "request",
         "response",
@@ -92,6 +99,10 @@ class Exchange:
     )
 
     caller: Caller  # Set by authentication.
+    # These are set only where they apply, so that other requests do not pay for them.
+    batch: "Exchange"  # The request of which this is a member, where each member is served as a request.
+    can_elicit: bool  # That a proxied session's client has said so.
+    on_drain: Callable[[], None]  # Called when the replica begins to stop.
 
     def __init__(
         self,
@@ -160,11 +171,18 @@ class Exchange:
     def _owner(self) -> str:
         return self.caller.id if hasattr(self, "caller") else ""
 
+    def move_to(self, task: asyncio.Task[None] | None) -> None:
+        """The rest of the request runs in this task. None is for the moment between two tasks."""
+        self._task = task
+        if task and self.interruption:
+            task.cancel()
+
     def interrupt(self, reason: Refusal) -> None:
         """End this request from another task, wherever it is waiting."""
-        if self._task and self.interruption is None:
+        if self.interruption is None:
             self.interruption = reason
-            self._task.cancel()
+            if self._task:
+                self._task.cancel()
 
     def take_interruption(self) -> Refusal | None:
         """After a CancelledError: the reason given to `interrupt`, or None if the client hung up."""

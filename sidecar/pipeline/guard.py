@@ -1,13 +1,13 @@
 """The interface of a guard, and the chain that runs a target's guards. `sidecar.guards` has the guards."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Protocol, Self
 
 from sidecar.auth.callers import Caller
 from sidecar.auth.controls import Controls
 from sidecar.config import Config
-from sidecar.pipeline.call import Call, ResponseFilter
+from sidecar.pipeline.call import Call, Hold, ResponseFilter
 from sidecar.pipeline.catalog import Catalog
 from sidecar.pipeline.mcp_server import McpServer
 from sidecar.pipeline.sse_calls import SseCalls
@@ -43,10 +43,47 @@ class Finding(NamedTuple):
     message: str
 
 
+class Permit(Protocol):
+    """A person's agreement to one call. Exactly one of its methods ends it."""
+
+    async def spend(self) -> None:
+        """The breaker and the limits have let the call through. Raise a `Refusal` if it must not be sent."""
+
+    async def release(self) -> None:
+        """The call will not be sent."""
+
+
+class Held(Protocol):
+    """What a guard can do with a request while it holds it."""
+
+    permits: list[Permit]
+    public_url: str
+    seal_keys: Sequence[bytes]
+
+    def reserve(self, size: int) -> None:
+        """Declare how many bytes the guard keeps while it waits. Refuses if they do not fit."""
+
+    async def pause(self, until: float, progress: Sequence[tuple[object, str]]) -> bool:
+        """Wait for a decision or a short time, and report each text under its progress token.
+
+        False if the request may wait no longer, as after the event loop's time `until`.
+        """
+
+    async def why_not_askable(self) -> str | None:
+        """For a client of the handshake era."""
+
+    async def ask(self, question: Json, seconds: float) -> Json | None:
+        """Such a client's response to a request, or None if none came in time."""
+
+    def start(self, job: Coroutine[Any, Any, None]) -> None:
+        """Run a short job for which the request does not wait."""
+
+
 class Guard:
     """A check on the calls to one target. It applies on every route to that target."""
 
-    judges_arguments = False  # If so, `explain` leaves it out, because it has no arguments to give.
+    judges_arguments = False  # If so, `explain` goes by its `findings` alone, having no arguments to give.
+    holds_for = ""  # The action of the rules whose `call.holds` it acts on.
 
     @classmethod
     def for_server(cls, server: McpServer, config: Config, services: GuardServices) -> Self | None:
@@ -60,6 +97,10 @@ class Guard:
     async def on_request(self, call: Call) -> Call:
         """Raise a `Refusal`, wait, or return the call. To see its reply, return `call.with_filter(...)`."""
         return call
+
+    async def on_hold(self, call: Call, holds: Sequence[Hold], held: Held) -> Call:
+        """Raise a `Refusal`, or return once a person has agreed to these. Every guard has seen the call."""
+        raise NotImplementedError
 
     def tool_filter(self, caller: Caller) -> ToolFilter | None:
         """Which tools to list for this caller, or None for all."""
@@ -83,12 +124,22 @@ class GuardSource(Protocol):
 class GuardChain:
     def __init__(self, guards: Sequence[Guard]) -> None:
         self._guards = guards
+        self.holders = {guard.holds_for: guard for guard in guards if guard.holds_for}
 
     async def on_request(self, call: Call) -> Call:
         for guard in self._guards:
             call = await guard.on_request(call)
-        if _may_return_tool_list(call) and (is_shown := self.tool_filter(call.caller)):
+        if may_return_tool_list(call) and (is_shown := self.tool_filter(call.caller)):
             return call.with_filter(ResponseFilter(partial(hide_tools, is_shown)))
+        return call
+
+    async def on_hold(self, call: Call, held: Held) -> Call:
+        for action, guard in self.holders.items():
+            if holds := [each for each in call.holds if each.rule.action == action]:
+                others = tuple(each for each in call.holds if each.rule.action != action)
+                call = (await guard.on_hold(call, holds, held))._replace(holds=others)
+        if call.holds:
+            raise RuntimeError(f"No guard acts on {call.holds[0].rule_name}")
         return call
 
     def tool_filter(self, caller: Caller) -> ToolFilter | None:
@@ -102,9 +153,11 @@ class GuardChain:
         """Put a call to every guard, and go on after a refusal."""
         refusals, findings = [], []
         for guard in self._guards:
-            if guard.judges_arguments:
-                continue
             own = await guard.findings(call)
+            if guard.judges_arguments:
+                refusals += [Refusal(403, "tool_denied", each.message) for each in own if not each.allows]
+                findings += own
+                continue
             try:
                 await guard.on_request(call)
             except Refusal as refusal:
@@ -131,7 +184,7 @@ def _is_well_formed(message: Message) -> bool:
     return message.method is not None or message.is_response
 
 
-def _may_return_tool_list(call: Call) -> bool:
+def may_return_tool_list(call: Call) -> bool:
     # A listening or resumed stream can carry the response to any earlier request.
     return call.http_method != "POST" or any(each.method == "tools/list" for each in call.body.messages)
 

@@ -170,8 +170,10 @@ class _EventRelay:
                     or call.listens
                     or (response.unanswered and any(map(self._may_matter, events)))
                 ):
-                    events = [await self._rewrite(event, index) for index, event in enumerate(events)]
-                stream.write(b"".join(events))
+                    for index in range(len(events)):  # One by one, so progress does not wait for a filter.
+                        stream.write(await self._rewrite(events[index], index))
+                else:
+                    stream.write(b"".join(events))
                 del events  # An idle stream should not keep its last event.
                 await stream.drain()
         finally:

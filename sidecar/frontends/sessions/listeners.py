@@ -121,6 +121,14 @@ class Listeners:
             client, lambda old: old._replace(uris=tuple(each for each in old.uris if each != uri))
         )
 
+    def tell_user(self, user: str, server: str) -> None:
+        """Tell a user's listeners on this replica that all of a server's lists have changed for them."""
+        for listener in self._listeners.get(user, ()):
+            if server in listener.servers:
+                listener.mark_outdated()
+                for method in mcp.LIST_FILTERS:
+                    listener.tell_of_change(method)
+
     async def announce(self, server: str, user: str, conversation: str, message: Json) -> None:
         """Tell that user's listeners on every replica, or with no user, all who may use the server."""
         head = {"server": server, "user": user, "conversation": conversation}
