@@ -10,6 +10,7 @@ import pytest
 
 from tests.support import rpc
 from tests.support.balancer import Balancer
+from tests.support.forks import forked
 from tests.support.no_shedding import NEVER_SHEDS
 from tests.support.processes import CHECKOUT, GatewayProcess, running
 from tests.support.sdk_processes import CURRENT, LEGACY, SdkServer
@@ -28,7 +29,7 @@ NEW_TOOLS = [*TOOLS, "refuse", "route"]
 
 
 def entries(new, old):
-    program, *arguments = map(str, CURRENT.command("sdk_mcp_variety", "stdio"))
+    program, *arguments = forked(CURRENT.command("sdk_mcp_variety", "stdio"))
     return {
         **{way: {"url": f"{new.url}/{way}/mcp"} for way in ("stateful", "stateless", "paged", "newest")},
         **{f"v1-{way}": {"url": f"{old.url}/{way}/mcp"} for way in ("stateful", "stateless")},

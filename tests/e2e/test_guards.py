@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.balancer import BalancerProcess
+from tests.support.forks import forked
 from tests.support.gateway import ALICE, configuration
 from tests.support.processes import CHECKOUT, PATIENCE, GatewayProcess, ServerProcess, running
 from tests.support.sdk_processes import CURRENT, LEGACY
@@ -35,7 +36,7 @@ class Tracker(ServerProcess):
 def run_agent(era, urls):
     routes = {f"{era} {name}": (urls[name] + path, *rest) for name, (path, *rest) in ROUTES.items()}
     python, *_ = GENERATIONS[era].command("sdk_driver")
-    command = [python, "-m", "tests.guards.sdk_agent", ALICE, json.dumps(routes)]
+    command = forked([python, "-m", "tests.guards.sdk_agent", ALICE, json.dumps(routes)])
     done = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True, timeout=PATIENCE)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
@@ -44,12 +45,13 @@ def run_agent(era, urls):
 @pytest.fixture(scope="module")
 def transcripts(shared_store):
     tracker = Tracker(IN_CHECKOUT)
+    program, *arguments = forked([sys.executable, *SERVER_ARGUMENTS])
     config = configuration(
         tracker.url,
         mcpServers={
             "new": {"url": f"{tracker.url}/mcp"},
             "old": {"url": f"{tracker.url}/old/sse"},
-            "local": {"command": sys.executable, "args": SERVER_ARGUMENTS, "env": IN_CHECKOUT},
+            "local": {"command": program, "args": arguments, "env": IN_CHECKOUT},
         },
         group={"tools": {"readOnly": True}},
         loopBreaker={"enabled": True},

@@ -14,14 +14,13 @@ from sidecar.cli import main
 from sidecar.config import Address
 from sidecar.server.connection import DownstreamTimeouts
 from sidecar.server.listener import CannotListen, Listener
-from tests.support.fork_server import COMMAND
 from tests.support.gateway import configuration
-from tests.support.processes import GatewayProcess, accepts_connections, block_until
+from tests.support.processes import COMMAND, GatewayProcess, accepts_connections, block_until
 
 
 def launched(config, *flags):
     """In a new interpreter and not a fork, because the start is what these tests are about."""
-    return closing(GatewayProcess(config, *flags, program=COMMAND).launch())
+    return closing(GatewayProcess(config, *flags, program=COMMAND, may_fork=False).launch())
 
 
 @pytest.mark.parametrize(

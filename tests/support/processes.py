@@ -9,13 +9,16 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
 
-from tests.support.fork_server import COMMAND
+from tests.support import forks
+from tests.support.no_shedding import NEVER_SHEDS
 
 CHECKOUT = Path(__file__).parents[2]
+COMMAND = [sys.executable, "-m", "sidecar"]
 PATIENCE = 30
 POLL_INTERVAL = 0.02
 
@@ -58,7 +61,10 @@ class ServerProcess:
     """A program that serves on a loopback port, in a directory and a process group of its own.
 
     As a context manager it starts, waits until it is ready, and at the end is killed with its children.
+    Under pytest, the gateway and the SDKs' programs are forked, unless `may_fork` is false. See forks.py.
     """
+
+    may_fork = True
 
     def __init__(self, env=None):
         self.port = free_port()
@@ -99,15 +105,9 @@ class ServerProcess:
         return self
 
     def _spawn(self, command, out, err):
-        return subprocess.Popen(
-            command,
-            cwd=self.directory,
-            env=self.env,
-            stdin=subprocess.DEVNULL,
-            stdout=out,
-            stderr=err,
-            start_new_session=True,
-        )
+        options = {"cwd": self.directory, "env": self.env, "stdout": out, "stderr": err}
+        fork = forks.spawn(command, **options) if self.may_fork else None
+        return fork or subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True, **options)
 
     def start(self):
         if not self.running:
@@ -177,15 +177,13 @@ def running(*processes):
 class GatewayProcess(ServerProcess):
     """`sidecar serve` on a config given as a dict. Extra flags win over the defaults.
 
-    Under pytest it is forked, unless it has a `program` or an `env`, which Python may read as it starts.
+    Under pytest it never sheds, unless it has a `program` or an `env`.
     """
 
-    fork_servers = None
-
-    def __init__(self, config, *flags, env=None, program=None):
+    def __init__(self, config, *flags, env=None, program=None, may_fork=True):
         super().__init__(env)
-        self._program = program or COMMAND
-        self._usual_env = None if env or program else dict(self.env)
+        self.may_fork = may_fork
+        self._program = program or (NEVER_SHEDS if forks.session and not env else COMMAND)
         self._flags = flags
         self.config_file = self.directory / "sidecar.json"
         self.write_config(config)
@@ -198,13 +196,6 @@ class GatewayProcess(ServerProcess):
     def command(self):
         defaults = ["--config", self.config_file, "--listen", self.address, "--drain-delay", "0s"]
         return [*self._program, "serve", *defaults, *self._flags]
-
-    def _spawn(self, command, out, err):
-        if self.fork_servers and self.env == self._usual_env and command[: len(COMMAND)] == COMMAND:
-            return self.fork_servers.spawn(
-                command[len(COMMAND) :], cwd=self.directory, env=self.env, stdout=out.name, stderr=err.name
-            )
-        return super()._spawn(command, out, err)
 
     def is_ready(self):
         return re.search(rf"listening on http://\S+:{self.port}\b", self.stderr) is not None

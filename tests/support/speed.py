@@ -1,15 +1,14 @@
 """A pytest plugin that makes the suite faster."""
 
-import contextlib
 import functools
 import gc
 import os
 import sys
+import tempfile
 
 import pytest
 
-from tests.support.fork_server import ForkServers
-from tests.support.processes import GatewayProcess
+from tests.support import forks
 
 # Many container images set this. Each child process would then compile the whole package again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -48,12 +47,18 @@ def pytest_xdist_make_scheduler(config, log):
     return Scheduling(config, log) if config.getvalue("dist") == "loadfile" else None
 
 
-@pytest.fixture(scope="session", autouse=True)
-def forked_gateways():
-    with contextlib.closing(ForkServers()) as servers:
-        # On macOS, system libraries may crash in a fork.
-        GatewayProcess.fork_servers = servers if sys.platform == "linux" else None
-        yield
+def pytest_configure(config):
+    if hasattr(config, "workerinput"):
+        forks.session = config.workerinput["forks"]
+    elif sys.platform == "linux":  # On macOS, system libraries may crash in a fork.
+        directory = tempfile.TemporaryDirectory(prefix="sidecar-forks-")
+        config.add_cleanup(directory.cleanup)
+        forks.session = (directory.name, os.getpid())
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node):
+    node.workerinput["forks"] = forks.session
 
 
 @pytest.fixture(scope="module", autouse=True)

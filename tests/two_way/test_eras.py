@@ -5,6 +5,7 @@ import dataclasses
 import pytest
 
 from tests.support.balancer import BalancerProcess
+from tests.support.forks import forked
 from tests.support.gateway import ALICE, configuration
 from tests.support.processes import CHECKOUT, GatewayProcess, running
 from tests.support.sdk_processes import CURRENT, LEGACY, SdkClients, SdkServer
@@ -30,7 +31,7 @@ ANSWERS = {
 
 
 def command(era, **keys):
-    program, *arguments = map(str, ERAS[era].command("sdk_mcp_two_way_server"))
+    program, *arguments = forked(ERAS[era].command("sdk_mcp_two_way_server"))
     return {"command": program, "args": arguments, "env": {"PYTHONPATH": str(CHECKOUT)}, **keys}
 
 

@@ -4,6 +4,7 @@ import sys
 
 from tests.support import rpc
 from tests.support.fake_command import fake_command
+from tests.support.forks import forked
 from tests.support.gateway import BOB
 from tests.support.processes import CHECKOUT
 from tests.support.two_way import open_session, retry, send_stateless
@@ -38,7 +39,8 @@ async def test_in_the_handshake_era_it_is_offered_nothing_and_gets_no_answer_in_
 
 async def test_one_that_knows_both_eras_can_ask_a_stateless_client(start_gateway):
     both = "from tests.support.sdk_mcp_two_way_server import server; server.run()"
-    entry = {"command": sys.executable, "args": ["-c", both], "env": {"PYTHONPATH": str(CHECKOUT)}}
+    program, *arguments = forked([sys.executable, "-c", both])
+    entry = {"command": program, "args": arguments, "env": {"PYTHONPATH": str(CHECKOUT)}}
     gateway, call = await start_gateway(mcpServers={"cmd": entry}), rpc.call("ask_user")
 
     asked = await send_stateless(gateway, call, PATH)

@@ -9,6 +9,7 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tests.support.forks import GATEWAY, forked
 from tests.support.processes import CHECKOUT, PATIENCE, GatewayProcess
 
 INSTALLATION = CHECKOUT / ".tools/released"
@@ -41,9 +42,10 @@ class Version:
         return GatewayProcess(config, program=[*self.python, "-m", "sidecar"], env=self.variables)
 
     def run_python(self, *arguments, cwd, variables=None, input=""):
+        command = forked([*self.python, *arguments], GATEWAY)
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("SIDECAR_")}
         return subprocess.run(
-            [*self.python, *arguments],
+            command,
             cwd=cwd,
             env=inherited | self.variables | (variables or {}),
             input=input,
