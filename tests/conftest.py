@@ -7,7 +7,11 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from sidecar.pipeline.load import Load
+from sidecar.store.pubsub import redis as redis_bus
+from sidecar.store.records import replicator
+from sidecar.store.redis import monitored
 from tests.support import no_shedding
+from tests.support.browser import chromium, new_page, page  # noqa: F401
 from tests.support.clock import Clock
 from tests.support.fake_target import FakeTarget
 from tests.support.gateway import RunningGateway, configuration
@@ -66,6 +70,16 @@ def redis():
     """A real Redis that the tests of one file share, each under a key prefix of its own."""
     with RedisServer() as server:
         yield server
+
+
+@pytest.fixture
+def short_intervals(monkeypatch):
+    """Replicas in this process find each other's records, and a Redis that is back, in milliseconds."""
+    monkeypatch.setattr(replicator, "CHECK_SECONDS", 0.04)
+    monkeypatch.setattr(replicator, "SETTLE_SECONDS", 0)
+    monkeypatch.setattr(monitored, "RETRY_SECONDS", 0.02)
+    monkeypatch.setattr(monitored, "ASK_SENTINEL_SECONDS", 0.05)
+    monkeypatch.setattr(redis_bus, "RETRY_SECONDS", 0.02)
 
 
 @pytest.fixture

@@ -2,16 +2,12 @@ import secrets
 
 import pytest
 
-from sidecar.store.records import replicator
-from sidecar.store.redis import monitored
 from sidecar.telemetry.audit import writer
 from tests.control.admin_client import WRITER
 
 
 @pytest.fixture(autouse=True)
-def short_intervals(monkeypatch):
-    monkeypatch.setattr(replicator, "SETTLE_SECONDS", 0)
-    monkeypatch.setattr(monitored, "RETRY_SECONDS", 0.02)
+def short_intervals(short_intervals, monkeypatch):
     monkeypatch.setattr(writer, "BATCH_SECONDS", 0.01)
     monkeypatch.setattr(writer, "RETRY_SECONDS", 0.02)
 

@@ -2,19 +2,12 @@ import secrets
 
 import pytest
 
-from sidecar.store.pubsub import redis as redis_bus
-from sidecar.store.records import replicator
-from sidecar.store.redis import monitored, store
+from sidecar.store.redis import store
 from tests.control.admin_client import WRITER
 
 
 @pytest.fixture(autouse=True)
-def short_intervals(monkeypatch):
-    monkeypatch.setattr(replicator, "CHECK_SECONDS", 0.04)
-    monkeypatch.setattr(replicator, "SETTLE_SECONDS", 0)
-    monkeypatch.setattr(monitored, "RETRY_SECONDS", 0.02)
-    monkeypatch.setattr(monitored, "ASK_SENTINEL_SECONDS", 0.05)
-    monkeypatch.setattr(redis_bus, "RETRY_SECONDS", 0.02)
+def short_intervals(short_intervals, monkeypatch):
     monkeypatch.setattr(store, "HEARTBEAT_SECONDS", 0.05)
     monkeypatch.setattr(store, "RETRY_SECONDS", 0.02)
 

@@ -49,7 +49,7 @@ def installed_command(request, tmp_path, monkeypatch):
     packages = next(environment.glob("lib/python*/site-packages"))
     (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
     offline = ["--no-index", "--no-deps", "--no-build-isolation", "--no-cache-dir", "--ignore-installed"]
-    run(python, "-m", "pip", "install", *offline, request.param(tmp_path), cwd=tmp_path)
+    run(python, "-m", "pip", "install", "--no-compile", *offline, request.param(tmp_path), cwd=tmp_path)
 
     imported = run(python, "-c", "import sidecar; print(sidecar.__file__)", cwd=tmp_path)
     assert Path(imported).is_relative_to(packages)

@@ -1,21 +1,10 @@
 import pytest
 
 from sidecar.store.pubsub import LocalBus, RedisBus
-from sidecar.store.pubsub import redis as redis_bus
-from sidecar.store.records import open_storage, replicator
+from sidecar.store.records import open_storage
 from sidecar.store.records.redis import RedisStorage
-from sidecar.store.redis import monitored
 from tests.records.member import Member
 from tests.support.redis_settings import fake_connector, redis_config
-
-
-@pytest.fixture
-def short_intervals(monkeypatch):
-    monkeypatch.setattr(replicator, "CHECK_SECONDS", 0.03)
-    monkeypatch.setattr(replicator, "SETTLE_SECONDS", 0)
-    monkeypatch.setattr(monitored, "RETRY_SECONDS", 0.02)
-    monkeypatch.setattr(monitored, "ASK_SENTINEL_SECONDS", 0.05)
-    monkeypatch.setattr(redis_bus, "RETRY_SECONDS", 0.02)
 
 
 @pytest.fixture

@@ -6,8 +6,10 @@ of the session that `connect` yields, until "close".
 
 import asyncio
 import contextlib
+import functools
 import importlib
 import json
+import ssl
 import sys
 
 
@@ -53,4 +55,6 @@ async def main(port):
 
 
 if __name__ == "__main__":
+    # Each new HTTP client would read all of the system's certificates again.
+    ssl.create_default_context = functools.cache(ssl.create_default_context)
     asyncio.run(main(int(sys.argv[1])))

@@ -1,5 +1,6 @@
 """A pytest plugin that makes the suite faster."""
 
+import fcntl
 import functools
 import gc
 import os
@@ -24,7 +25,18 @@ def pytest_collection():
     try:
         return (yield)
     finally:
+        gc.set_threshold(10_000)
         gc.enable()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    """On a new checkout, one worker compiles each test file, and the others wait and read its result."""
+    if not isinstance(collector, pytest.Module):
+        return (yield)
+    with collector.path.open() as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        return (yield)
 
 
 def pytest_collection_modifyitems(items):

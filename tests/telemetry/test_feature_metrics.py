@@ -9,8 +9,6 @@ from sidecar.backends import child_process
 from sidecar.frontends.a2a import task_records
 from sidecar.frontends.isolation import processes
 from sidecar.store.pubsub import redis as redis_bus
-from sidecar.store.records import replicator
-from sidecar.store.redis import monitored
 from sidecar.telemetry.audit import writer
 from tests.control.admin_client import API, WRITER, block, delete, new_key
 from tests.support import combined, rpc
@@ -26,11 +24,7 @@ ECHO = rpc.call("search_echo")
 
 
 @pytest.fixture(autouse=True)
-def short_intervals(monkeypatch):
-    monkeypatch.setattr(replicator, "CHECK_SECONDS", 0.04)
-    monkeypatch.setattr(replicator, "SETTLE_SECONDS", 0)
-    monkeypatch.setattr(monitored, "RETRY_SECONDS", 0.02)
-    monkeypatch.setattr(redis_bus, "RETRY_SECONDS", 0.02)
+def short_intervals(short_intervals, monkeypatch):
     monkeypatch.setattr(redis_bus, "RETRY_DENIED_SECONDS", 0.02)
     monkeypatch.setattr(writer, "RETRY_SECONDS", 0.02)
     monkeypatch.setattr(processes, "RENEW_SECONDS", 0.02)

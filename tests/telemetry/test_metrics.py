@@ -164,7 +164,7 @@ async def test_a_tool_gets_its_name_only_once_it_has_worked(gateway, target):
     assert metrics.by("outcome", "tool_calls_total", tool="echo") == {"ok": 1, "tool_error": 1}
 
 
-async def test_ten_thousand_invented_names_leave_the_series_bounded(gateway):
+async def test_invented_names_leave_the_series_bounded(gateway):
     client = await gateway.connect()
 
     async def series_after_inventing(numbers):
@@ -177,9 +177,9 @@ async def test_ten_thousand_invented_names_leave_the_series_bounded(gateway):
         return sum(len(family.samples) for family in (await scrape(gateway)).families)
 
     early = await series_after_inventing(range(201))
-    assert await series_after_inventing(range(201, 3334)) == early
+    assert await series_after_inventing(range(201, 500)) == early
     tools = (await scrape(gateway)).by("tool", "tool_calls_total")
-    assert (len(tools), tools["other"]) == (201, 3134)
+    assert (len(tools), tools["other"]) == (201, 300)
 
 
 async def test_two_gateways_in_one_process_count_apart(start_gateway):

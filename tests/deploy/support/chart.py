@@ -22,6 +22,7 @@ def helm(*arguments, values=None, kubeconfig=os.devnull):
     """Never with the developer's own cluster."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("HELM_")}
     environment["KUBECONFIG"] = str(kubeconfig)
+    environment["GOGC"] = "off"  # It ends too soon to need its memory back.
     return run("helm", *arguments, "--values", "-", input=json.dumps(values or {}), env=environment)
 
 

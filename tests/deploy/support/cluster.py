@@ -31,7 +31,7 @@ class Etcd(ServerProcess):
 class ApiServer(ServerProcess):
     def __init__(self, etcd):
         self._program = program("kube-apiserver")
-        super().__init__()
+        super().__init__({"GOGC": "300"})  # More memory, for less CPU time.
         self.url = f"https://localhost:{self.port}"
         self._etcd = etcd
         self._token = secrets.token_hex()
