@@ -21,6 +21,7 @@ from sidecar.protocol.refusal import Refusal
 from sidecar.server import access, listings, resource_metadata
 from sidecar.server.admin.api import AdminApi
 from sidecar.server.admin.control import Control
+from sidecar.server.admin.pages.routes import AdminPages
 from sidecar.server.admin.transfer import Transfer
 from sidecar.server.approvals import ApprovalsApi
 from sidecar.server.connect.routes import Connect
@@ -61,6 +62,7 @@ class Routes:
         self._command = CommandFrontend(pipeline, catalog)
         self._control = Control(pipeline, controls)
         self._admin_api = AdminApi(self._control)
+        self._admin_pages = AdminPages(pipeline, self._control)
         self._transfer = Transfer(pipeline.records, self._control.changes)
         self._login = Login(pipeline)
         self._connect = Connect(pipeline, catalog)
@@ -90,7 +92,7 @@ class Routes:
             Route("/v1/mcp/servers", listings.servers, _CALLER),
             Route("/v1/agents", listings.agents, _CALLER),
         ]
-        if config.issuers:
+        if config.issuers or config.login:
             pattern = f"{re.escape(resource_metadata.PATH)}(/.*)?"
             routes.append(Route(pattern, resource_metadata.serve, _ANYONE))
         if config.metrics.enabled:
@@ -98,7 +100,7 @@ class Routes:
         for part in (self._login, self._connect, self._approvals, self._console):
             routes += part.routes(snapshot)
         if config.admin.enabled:
-            routes += [*self._admin_api.routes(), *self._transfer.routes()]
+            routes += [*self._admin_api.routes(), *self._transfer.routes(), *self._admin_pages.routes()]
         return Router(self._pipeline, shedding, snapshot, routes, Route("", _not_found, _ANYONE))
 
     def metrics_port(self, snapshot: Snapshot, shedding: Shedding) -> Router:

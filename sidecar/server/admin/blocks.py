@@ -71,10 +71,14 @@ class BlockChanges:
 
     async def delete(self, exchange: Exchange, id: str) -> Done:
         await self._changes.catch_up()
-        record = exchange.snapshot.controls.blocks.collection.get(id)
-        if record is None:
-            raise Refusal(404, "unknown_record", "No block has this id. GET /admin/api/blocks lists them.")
+        record = find(exchange.snapshot, id)
         return Done(await self._changes.write(exchange, "unblock", describe(record), delete=[record]))
+
+
+def find(snapshot: Snapshot, id: str) -> Record:
+    if record := snapshot.controls.blocks.collection.get(id):
+        return record
+    raise Refusal(404, "unknown_record", "No block has this id. GET /admin/api/blocks lists them.")
 
 
 def _check_can_match(wanted: NewBlock, snapshot: Snapshot) -> None:

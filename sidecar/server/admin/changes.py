@@ -85,10 +85,14 @@ class Changes:
             log.warning(NOT_AUTHENTICATED)
         return warnings
 
-    async def page(self, page: ChangeQuery) -> tuple[list[Record], str | None]:
-        """Newest first, with the `before` of the next page."""
+    async def all(self) -> list[Record]:
+        """Newest first."""
         await self.catch_up_if_possible()
-        changes = sorted(self._collection, key=_order, reverse=True)
+        return sorted(self._collection, key=_order, reverse=True)
+
+    async def page(self, page: ChangeQuery) -> tuple[list[Record], str | None]:
+        """Some of `all`, with the `before` of the next page."""
+        changes = await self.all()
         if page.before:
             if (last := self._collection.get(page.before)) is None:
                 raise inputs.invalid("before", "is not the id of a change that is still kept")

@@ -98,8 +98,8 @@ class Explainer:
 
 async def _caller(snapshot: Snapshot, question: Question) -> Caller | None:
     """Of a user's keys, one that is not blocked, unless the question names one."""
-    authenticator, issuers = snapshot.authenticator, snapshot.config.issuers
-    if question.issuer and question.issuer not in authenticator.verifier.issuers:
+    authenticator, issuers = snapshot.authenticator, snapshot.authenticator.verifier.issuers
+    if question.issuer and question.issuer not in issuers:
         raise inputs.invalid("issuer", "is not in the configuration")
     found = [
         each for each in await users.named(snapshot, question.user) if question.issuer in (None, each.issuer)
@@ -107,7 +107,9 @@ async def _caller(snapshot: Snapshot, question: Question) -> Caller | None:
     if question.groups:
         if not issuers or not authenticator.groups.keys() >= set(question.groups):
             raise inputs.invalid("groups", "must be groups of the configuration, for a caller with a token")
-        user = TokenUser(question.issuer or issuers[0].issuer, question.user, question.user, question.groups)
+        user = TokenUser(
+            question.issuer or next(iter(issuers)), question.user, question.user, question.groups
+        )
         if seen := next((each for each in found if each.issuer), None):
             user = TokenUser(seen.issuer, seen.subject, seen.name, question.groups)
         found = list(filter(None, [authenticator.token_caller(user)]))

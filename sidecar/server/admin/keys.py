@@ -49,6 +49,12 @@ class KeyChanges:
         await self._changes.catch_up_if_possible()
         return changes.oldest_first(iter(self._keys.collection))
 
+    def find(self, id: str) -> Record:
+        if record := self._keys.collection.get(id):
+            return record
+        message = "No key made here has this id. To stop a key of the configuration, block its keyId."
+        raise Refusal(404, "unknown_record", message)
+
     def describe(self, snapshot: Snapshot, record: Record) -> Json:
         key = self._keys.by_id.get(record.id)
         fault = snapshot.authenticator.fault_of(key) if key else "its record cannot be read"
@@ -63,17 +69,14 @@ class KeyChanges:
 
     async def delete(self, exchange: Exchange, id: str) -> Done:
         await self._changes.catch_up()
-        record = self._keys.collection.get(id)
-        if record is None:
-            message = "No key made here has this id. To stop a key of the configuration, block its keyId."
-            raise Refusal(404, "unknown_record", message)
+        record = self.find(id)
         return Done(await self._changes.write(exchange, "deleteKey", _describe(record), delete=[record]))
 
     def note_users(self, snapshot: Snapshot) -> None:
         """Queue a departed user's keys for deletion, or they would work again if the name came back."""
         configured = {user.name for user in snapshot.config.users.inline if user.api_key}
         # A gateway that authenticates nobody, such as an embedded one, may only be sharing the store.
-        if self._is_first_configuration and (configured or snapshot.config.issuers):
+        if self._is_first_configuration and (configured or snapshot.authenticator.verifier.issuers):
             self._unchecked_start = _Start(self._clock(), configured)
             self._has_departures.set()
         self._note_departures(self._configured - configured)
@@ -138,7 +141,7 @@ class KeyChanges:
 
 
 async def _is_token_user(name: str, snapshot: Snapshot) -> bool:
-    if not snapshot.config.issuers:
+    if not snapshot.authenticator.verifier.issuers:
         return False
     listed = [user for user in snapshot.config.users.inline if user.subject]
     seen = await snapshot.controls.token_users.all()

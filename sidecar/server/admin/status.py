@@ -1,6 +1,8 @@
 """The health of targets, and the counts of everything with limits. They are the fleet's, on any replica."""
 
 from collections.abc import AsyncIterator, Iterable, Sequence
+from enum import IntEnum
+from typing import NamedTuple
 
 from pydantic.alias_generators import to_camel
 
@@ -17,7 +19,26 @@ from sidecar.server.slices import SLICE_ITEMS, in_slices
 from sidecar.store.interface import Store
 
 _KEYS = tuple(map(to_camel, LIMIT_FIELDS))
+_NEARLY_FULL = 0.9
 _ACCESS_CHECKS_AT_ONCE = 10_000  # Each target is checked against each group.
+
+
+class Condition(IntEnum):
+    """How much a target needs attention, most first."""
+
+    DOWN = 0  # It is unhealthy, or its breaker is not closed.
+    DEGRADED = 1  # Its last check failed, or one of its endpoints is down.
+    FINE = 2
+
+
+class StoreState(NamedTuple):
+    name: str
+    is_up: bool
+    failure: str | None  # Why the records cannot be read.
+    has_records: bool  # False until this replica has read them.
+    is_durable: bool
+    ignored: list[str]  # The problems for which this replica has ignored a stored record.
+    nearly_full: list[str]  # Collections.
 
 
 class Status:
@@ -28,6 +49,28 @@ class Status:
     async def catch_up(self) -> None:
         """Call it before `targets`, to see what other replicas have just seen."""
         await self._health.sync()
+
+    def store(self, snapshot: Snapshot) -> StoreState:
+        records = snapshot.controls.records
+        return StoreState(
+            "Redis" if snapshot.config.redis else "SQLite" if records.is_durable else "Memory",
+            self._store.up,
+            records.failure,
+            records.is_loaded,
+            records.is_durable,
+            sorted(records.ignored),
+            [name for name, used in records.used.items() if used >= _NEARLY_FULL],
+        )
+
+    def condition(self, target: Target) -> Condition:
+        def of(key: str) -> Condition:
+            failures = self._health.state(key).failures.length
+            if failures >= target.failure_threshold or self._health.breaker_state(key) != "closed":
+                return Condition.DOWN
+            return Condition.DEGRADED if failures else Condition.FINE
+
+        endpoints = (max(of(each.health_key), Condition.DEGRADED) for each in target.endpoints)
+        return min([of(target.key), *endpoints])
 
     async def total(self) -> Json:
         [counts] = await self._store.usage([TOTAL])

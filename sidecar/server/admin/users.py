@@ -30,7 +30,7 @@ async def named(snapshot: Snapshot, name: str) -> list[Caller]:
 
 async def _with_tokens(snapshot: Snapshot, name: str = "") -> list[Caller]:
     callers = []
-    for user in await snapshot.controls.token_users.all() if snapshot.config.issuers else ():
+    for user in await snapshot.controls.token_users.all() if snapshot.authenticator.verifier.issuers else ():
         if name in ("", user.name, user.subject) and (caller := snapshot.authenticator.token_caller(user)):
             callers.append(caller)
         await pacing.checkpoint()

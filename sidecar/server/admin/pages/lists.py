@@ -1,0 +1,105 @@
+"""The pages that search or list: usage, calls, explain, blocks, keys and changes."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from operator import itemgetter
+
+from sidecar.pipeline.exchange import Exchange
+from sidecar.protocol.jsonrpc import Json
+from sidecar.protocol.refusal import Refusal
+from sidecar.server.admin import blocks, changes, inputs, users
+from sidecar.server.admin.calls import OUTCOMES, CallQuery
+from sidecar.server.admin.control import Control
+from sidecar.server.admin.explain import Question
+from sidecar.server.admin.pages.frame import Frame, containing, filled, search_text
+from sidecar.server.pages.forms import read_query
+from sidecar.server.pages.paging import Page
+from sidecar.store.records import Record
+
+_CALLS_ON_A_PAGE = 50
+_GROUPS_ON_A_PAGE = 10
+
+
+class ListPages:
+    def __init__(self, frame: Frame, control: Control) -> None:
+        self._frame = frame
+        self._control = control
+
+    async def usage(self, exchange: Exchange) -> None:
+        snapshot, text, status = exchange.snapshot, search_text(exchange), self._control.status
+        callers = await containing(
+            text, ((each, (each.name, each.subject)) for each in await users.everyone(snapshot))
+        )
+        groups = await containing(text, ((each, [each.name]) for each in users.groups(snapshot)))
+        by_user = _busiest_first([entry async for some in status.usage(callers) for entry in some])
+        by_group = _busiest_first([entry async for some in status.usage(groups) for entry in some])
+        await self._frame.show(
+            exchange,
+            "usage",
+            q=text,
+            users=Page(exchange, by_user),
+            groups=Page(exchange, by_group, _GROUPS_ON_A_PAGE, "groupPage"),
+        )
+
+    async def calls(self, exchange: Exchange) -> None:
+        typed, refusal = filled(read_query(exchange)), None
+        found: Json = {"calls": [], "next": None}
+        try:
+            query = inputs.validated(typed | {"limit": _CALLS_ON_A_PAGE}, CallQuery)
+            found = await self._control.calls.search(exchange.snapshot, query)
+        except Refusal as error:
+            refusal = error
+        await self._frame.show(
+            exchange,
+            "calls",
+            refusal=refusal,
+            typed=typed,
+            calls=[defaultdict(str, call) for call in found["calls"]],  # Another release may have written it.
+            following=found["next"],
+            outcomes=OUTCOMES,
+            is_on=exchange.snapshot.config.audit.calls,
+        )
+
+    async def explain(self, exchange: Exchange) -> None:
+        """A link that names only the user fills the form in, and asks nothing yet."""
+        query = read_query(exchange)
+        typed, answer, refusal = filled(query), None, None
+        try:
+            if "tool" in query or "agent" in query:
+                question = inputs.validated(typed, Question)
+                answer = await self._control.explainer.explain(exchange.snapshot, question)
+        except Refusal as error:
+            refusal = error
+        has_tokens = bool(exchange.snapshot.authenticator.verifier.issuers)
+        await self._frame.show(
+            exchange, "explain", refusal=refusal, typed=typed, answer=answer, has_tokens=has_tokens
+        )
+
+    async def blocks(self, exchange: Exchange) -> None:
+        page = await _page(exchange, (await self._control.blocks.all(exchange.snapshot))[::-1])
+        rows = [blocks.describe(each) for each in page.items]
+        await self._frame.show(exchange, "blocks", q=search_text(exchange), page=page, rows=rows)
+
+    async def keys(self, exchange: Exchange) -> None:
+        page = await _page(exchange, (await self._control.keys.all())[::-1])
+        rows = [self._control.keys.describe(exchange.snapshot, each) for each in page.items]
+        await self._frame.show(exchange, "keys", q=search_text(exchange), page=page, rows=rows)
+
+    async def changes(self, exchange: Exchange) -> None:
+        page = await _page(exchange, await self._control.changes.all())
+        rows = [changes.describe(each) for each in page.items]
+        await self._frame.show(exchange, "changes", q=search_text(exchange), page=page, rows=rows)
+
+
+def _busiest_first(entries: list[Json]) -> list[Json]:
+    return sorted(entries, key=itemgetter("requestsPerMinute", "requestsPerDay"), reverse=True)
+
+
+async def _page(exchange: Exchange, records: Sequence[Record]) -> Page[Record]:
+    candidates = ((record, _searched_values(record)) for record in records)
+    return Page(exchange, await containing(search_text(exchange), candidates))
+
+
+def _searched_values(record: Record) -> list[object]:
+    """Not a key's digest, which the API does not show either."""
+    return [record.id, *(value for name, value in record.value.items() if name != "digest")]
