@@ -18,7 +18,7 @@ BIN := .venv/bin
 export PATH := $(CURDIR)/.tools/conda/bin:$(PATH)
 PATH_WITH_NODE = $(CURDIR)/.tools/node/bin:$(PATH)
 
-.PHONY: bench help setup released npm-servers demo test test-tls conformance lint format dashboards values-schema benchmark-list benchmark-memory benchmark-parsers overload soak fuzz constraints clean
+.PHONY: bench help setup released npm-servers demo demo-fleet screenshot test test-tls conformance lint format dashboards values-schema benchmark-list benchmark-memory benchmark-pages benchmark-parsers overload soak fuzz constraints clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-18s %s\n", $$1, $$2}' Makefile
@@ -35,6 +35,12 @@ npm-servers: .tools/npm-servers/.installed ## Install the real MCP servers that 
 
 demo: .venv/.installed ## Show real MCP and A2A clients working through the gateway
 	@$(BIN)/python -m examples.demo
+
+demo-fleet: .venv/.installed ## Leave a fleet running with traffic, to open its pages; FLEET_ARGS="--seconds 600"
+	@$(BIN)/python -m examples.fleet $(FLEET_ARGS)
+
+screenshot: .venv/.installed ## Make docs/admin.png from the demo fleet; needs Chromium
+	$(BIN)/python -m examples.fleet.screenshot
 
 test: setup ## Run the tests; PYTEST_ARGS passes arguments to pytest
 	$(BIN)/python -m pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder $(PYTEST_ARGS)
@@ -66,6 +72,9 @@ bench: .venv/.installed released .tools/traefik .tools/fastmcp/.installed ## Com
 
 benchmark-memory: .venv/.installed ## Measure the gateway's growth while it relays 1 GB to a slow client
 	$(BIN)/python -m benchmarks.relay_memory
+
+benchmark-pages: .venv/.installed ## Time the admin pages with 1,000 targets and 10,000 users
+	$(BIN)/python -m benchmarks.admin_pages
 
 benchmark-parsers: .venv/.installed ## Show that the parsers' cost is linear from 3 MB to 30 MB
 	MALLOC_MMAP_THRESHOLD_=131072 $(BIN)/python -m benchmarks.parser_scaling
