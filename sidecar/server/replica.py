@@ -12,7 +12,7 @@ from pydantic.alias_generators import to_camel
 from sidecar.auth.controls import Controls
 from sidecar.auth.encryption import Cipher
 from sidecar.backends.interface import McpBackend
-from sidecar.config import Config
+from sidecar.config import Config, ConfigError
 from sidecar.credentials.oauth.state import OAuthState
 from sidecar.frontends.isolation.processes import UserProcesses
 from sidecar.guards import Guards
@@ -165,6 +165,8 @@ class Replica:
     def prepare(self, config: Config) -> Prepared:
         """The slow half of a reload. It changes nothing that is serving, so it can run in a thread."""
         running = self.snapshot.config
+        if not running.encryption_key and _encrypts(config):
+            raise ConfigError(["encryptionKey: is new, and what needs it can start only with a restart"])
         fixed = {name: getattr(running, name) for name in ("listen", "redis", "data_dir", "encryption_key")}
         if bool(config.tls) != bool(running.tls):
             fixed["tls"] = running.tls
@@ -249,6 +251,12 @@ class Replica:
 
     def _count_breaker_opening(self, target_key: str) -> None:
         self.metrics.breaker_opened.add(*target_key.split(":", 1))
+
+
+def _encrypts(config: Config) -> bool:
+    grants = (server.oauth.grant for server in config.mcp_servers.values() if server.oauth)
+    actions = (rule.action for rule in config.rules)
+    return bool(config.login) or "authorization_code" in grants or "approve" in actions
 
 
 def _connection_limit(config: Config) -> int:

@@ -132,6 +132,8 @@ class BearerCredentials(Credentials, ABC, Generic[S]):
             counts[self._name, "refused" if isinstance(error, IssuerRefused) else "unavailable"] += 1
             raise
         counts[self._name, "ok"] += 1
+        if self._state.on_token:
+            self._state.on_token(tokens.access.text)
         return tokens
 
     def _refusal(self, failure: Exception) -> Refusal:

@@ -74,7 +74,7 @@ class ExchangeCredentials(_DirectCredentials):
 
     async def _form(self, caller: Caller | None) -> dict[str, str]:
         assert caller
-        if (subject_token := await getattr(caller, "subject_token")()) is None:  # noqa: B009
+        if (subject_token := await caller.subject_token()) is None:
             raise _SignInEnded
         return {
             "grant_type": "urn:ietf:params:oauth:grant-type:token-exchange",

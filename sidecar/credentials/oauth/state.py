@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from collections.abc import Callable
 
 from sidecar.auth.encryption import Cipher
 from sidecar.credentials.oauth.grants import Grants
@@ -27,6 +28,7 @@ class OAuthState:
         self.token_requests: Counter[tuple[str, str]] = (
             Counter()
         )  # By server, and ok, refused or unavailable.
+        self.on_token: Callable[[str], None] | None = None  # For a report, which must hide it.
         self.takeovers = 0  # Of refreshes that another replica had abandoned.
         self.failed_revocations = 0
 
