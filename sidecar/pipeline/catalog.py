@@ -76,7 +76,10 @@ class Catalog:
 
     def lookup(self, server: McpServer, caller: Caller, key: ListKey, wanted: str = "") -> Lookup:
         """A server's list, why there is none, or its fetch. Callers share a fetch, so never cancel it."""
-        if missing := server.credentials.missing(caller):
+        # For a call, the fetch makes sure: the user may have connected on another replica a moment ago.
+        if not (wanted and server.credentials.fetches_tokens) and (
+            missing := server.credentials.missing(caller)
+        ):
             return missing
         if key not in self._lists and (refusal := self._profiles.admit(caller.id, key.client)):
             return refusal
@@ -262,7 +265,7 @@ class _Fetch:
         self._server = server
         self._key = key
         self._field = key.field
-        self._entries = Entries(key.names)
+        self._entries = Entries(key.names, server.pinned)
         self._memory = Reservation(budget, server.key)
 
     async def run(self) -> Fetched:

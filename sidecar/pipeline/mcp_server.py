@@ -12,6 +12,7 @@ from sidecar.credentials.oauth.direct_grants import ClientCredentials, ExchangeC
 from sidecar.credentials.oauth.user_accounts import AccountCredentials
 from sidecar.credentials.per_user import PerUserCredentials
 from sidecar.pipeline.endpoints import Endpoint
+from sidecar.pipeline.pinned_tools import PinnedTools
 from sidecar.pipeline.target import Connections, Target
 from sidecar.protocol.mcp_names import ServerNames, uri_label
 from sidecar.ratelimit.limits import Scope
@@ -29,6 +30,8 @@ class McpServer(Target):
     def __init__(self, name: str, own: ServerConfig, config: Config, connections: Connections) -> None:
         super().__init__(name, own, config, connections)
         self.config = own
+        self.connections = connections
+        self.pinned = PinnedTools(name, own, own.pin) if own.pin else None
         self.prefix = f"{name}_"  # Of its tools and prompts under /mcp, unless the configuration chooses one.
         self.names = _names(
             name, own, config, self.prefix if own.prefix is None else own.prefix and f"{own.prefix}_"

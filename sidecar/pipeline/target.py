@@ -37,6 +37,7 @@ class Connections:
     isolated_backend: Callable[[Any, str], McpBackend] | None = None
 
     async def close(self) -> None:
+        self.oauth.is_closing = True
         await self.backends.close()
         await self.oauth.close()
         self.names.close()

@@ -107,7 +107,7 @@ class BearerCredentials(Credentials, ABC, Generic[S]):
         raise NoToken(self._refusal(failure or TimeoutError()))
 
     def _start_renewal(self, caller: Caller | None, slot: S) -> None:
-        if slot.renewal is None and time.monotonic() >= slot.paused_until:
+        if slot.renewal is None and not self._state.is_closing and time.monotonic() >= slot.paused_until:
             slot.renewal_began = time.monotonic()
             slot.renewal = self._state.tasks.start(self._run_renewal(caller, slot))
 
@@ -171,7 +171,8 @@ async def _outcome(slot: Slot) -> Exception | None:
         if not renewal.done() or renewal.cancelled():
             return TimeoutError()
         renewal.result()
-    return slot.failure
+        return slot.failure
+    return slot.failure or TimeoutError()  # None could be started.
 
 
 def _with_token(request: Request, token: AccessToken) -> Request:

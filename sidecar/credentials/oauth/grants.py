@@ -70,18 +70,20 @@ class Grants:
     def cached(self, owner: Owner) -> GrantSlot:
         """The slot as it is. A read of the store starts if one is due."""
         slot = self.slots.use(owner)
-        if slot.reading is None and time.monotonic() >= slot.reread_at:
-            slot.reading = self._tasks.start(self._fill(owner, slot))
+        if time.monotonic() >= slot.reread_at:
+            self._start_reading(owner, slot)
         return slot
 
-    async def slot(self, owner: Owner) -> GrantSlot:
-        """Waits for the store only if the replica has no token, and has not looked for one lately."""
-        slot = self.cached(owner)
-        while slot.reading and not slot.token:
+    async def current(self, owner: Owner) -> GrantSlot:
+        """The slot after a read that began no earlier than now. While the store is away, as it was."""
+        slot = self.slots.use(owner)
+        if slot.reading:
             await asyncio.wait([slot.reading])
-            if self.slots.get(owner) is slot:
+        while True:
+            slot = self.slots.use(owner)
+            await asyncio.wait([self._start_reading(owner, slot)])
+            if self.slots.get(owner) is slot:  # Otherwise a notice came meanwhile.
                 break
-            slot = self.cached(owner)  # A notice came meanwhile, so what was read may be out of date.
         if not slot.is_read:
             raise StoreDown("the grant cannot be read")
         return slot
@@ -125,6 +127,10 @@ class Grants:
     def _live(self, value: Value | None) -> Grant | None:
         grant = Grant.from_value(value)
         return None if grant is None or self.has_ended(grant) else grant
+
+    def _start_reading(self, owner: Owner, slot: GrantSlot) -> asyncio.Task[None]:
+        slot.reading = slot.reading or self._tasks.start(self._fill(owner, slot))
+        return slot.reading
 
     async def _fill(self, owner: Owner, slot: GrantSlot) -> None:
         was_read, had_token = slot.is_read, bool(slot.token)

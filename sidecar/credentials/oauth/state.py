@@ -21,6 +21,7 @@ class OAuthState:
         self, records: Records | None = None, cipher: Cipher | None = None, clock: Clock = time.time
     ) -> None:
         self.clock = clock
+        self.is_closing = False  # No refresh starts then, since there may be no time to store its answer.
         self.tasks = Tasks()
         self.clients = Clients(records)
         self.grants = Grants(records, cipher, self.tasks) if records and cipher is not None else None

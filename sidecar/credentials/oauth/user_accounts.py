@@ -149,8 +149,11 @@ class AccountCredentials(BearerCredentials[GrantSlot]):
 
     async def _slot(self, caller: Caller | None) -> GrantSlot:
         assert caller
-        try:
-            slot = await self._grants.slot(self._owner(caller.id))
+        slot = self._grants.slots.use(owner := self._owner(caller.id))
+        if self._is_usable(slot.grant):
+            return self._grants.cached(owner)
+        try:  # No call is refused from the cache: its user may have connected a moment ago.
+            slot = await self._grants.current(owner)
         except StoreDown as error:
             raise NoToken(self._refusal(error)) from None
         if not self._is_usable(slot.grant):
