@@ -6,8 +6,9 @@ Where a server has several endpoints, the seal also says which one has the sessi
 from collections.abc import Sequence
 
 from sidecar.auth import seals
+from sidecar.credentials.oauth.user_accounts import AccountCredentials
 from sidecar.credentials.per_user import ConsentNeeded
-from sidecar.frontends import intake, mcp_base
+from sidecar.frontends import intake, mcp_base, mcp_elicitation
 from sidecar.frontends.mcp_affinity import Affinity
 from sidecar.frontends.mcp_listening import hearing_every_endpoint
 from sidecar.frontends.mcp_session_search import SessionSearch
@@ -40,18 +41,24 @@ class McpFrontend(mcp_base.McpFrontendBase):
         server = intake.find_target(exchange.snapshot.servers, name, McpServer.noun, "/v1/mcp/servers")
         intake.check_access(exchange, server)
         intake.check_proxyable(exchange, subpath)
-        body = await mcp_base.read_body(exchange)
-        call = self._open_session(exchange, self._make_call(exchange, server, subpath, body))
+        await self.serve_body(exchange, server, subpath, await mcp_base.read_body(exchange))
+
+    async def serve_body(
+        self, exchange: Exchange, server: McpServer, subpath: str, body: RequestBody
+    ) -> None:
+        call = mcp_elicitation.read_mark(exchange, self._make_call(exchange, server, subpath, body))
+        call = self._open_session(exchange, call)
         if call.endpoint or not server.endpoints.only:
             call = await self._route(exchange, call, server)
         try:
             await self._pipeline.proxy(exchange, call)
         except ConsentNeeded as needed:
-            await _answer_without_credential(exchange, call, needed)
+            await answer_without_credential(exchange, call, needed)
 
     def rewrite_reply_headers(self, exchange: Exchange, call: Call, headers: Headers) -> None:
         if session := headers.get(mcp.SESSION_HEADER):
             headers[mcp.SESSION_HEADER] = self._seal(exchange, call.target, session, "session")
+        mcp_elicitation.add_mark(exchange, headers)
 
     def _make_call(self, exchange: Exchange, server: McpServer, subpath: str, body: RequestBody) -> Call:
         request, rpc_method = exchange.request, exchange.record.method
@@ -125,7 +132,7 @@ def _unknown_session(server: Target) -> Refusal:
     )
 
 
-async def _answer_without_credential(exchange: Exchange, call: Call, needed: ConsentNeeded) -> None:
+async def answer_without_credential(exchange: Exchange, call: Call, needed: ConsentNeeded) -> None:
     """Answer the handshake in the server's place, or the agent would never get far enough to see `needed`."""
     name, rpc = call.target.name, call.body.rpc
     if call.http_method != "POST":
@@ -137,7 +144,8 @@ async def _answer_without_credential(exchange: Exchange, call: Call, needed: Con
         return exchange.response.send(202, Headers())
     if exchange.record.method not in mcp.HANDSHAKES:
         raise needed
-    capabilities: Json = {"tools": {}, "resources": {}, "prompts": {}}
+    announces = {"listChanged": True} if isinstance(call.target.credentials, AccountCredentials) else {}
+    capabilities: Json = dict.fromkeys(("tools", "resources", "prompts"), announces)
     result = mcp.handshake_result(
         await call.body.document(), {"name": name, "version": VERSION}, capabilities
     )

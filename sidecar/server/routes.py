@@ -7,6 +7,7 @@ from functools import partial
 
 from sidecar.auth.controls import Controls
 from sidecar.frontends.a2a import A2aFrontend
+from sidecar.frontends.account_servers import AccountServers
 from sidecar.frontends.combined.frontend import CombinedFrontend
 from sidecar.frontends.command import CommandFrontend
 from sidecar.frontends.isolation.processes import UserProcesses
@@ -60,6 +61,7 @@ class Routes:
         self._a2a = A2aFrontend(pipeline)
         self._combined = CombinedFrontend(pipeline, catalog)
         self._command = CommandFrontend(pipeline, catalog)
+        self._accounts = AccountServers(catalog, self._command)
         self._control = Control(pipeline, controls)
         self._admin_api = AdminApi(self._control)
         self._admin_pages = AdminPages(pipeline, self._control)
@@ -82,6 +84,11 @@ class Routes:
             for frontend, names in ((self._command, commands), (combined, set(config.toolsets)))
             if names
         ]
+        if accounts := AccountServers.names(snapshot):
+            routes += [
+                Route("/mcp/([^/]+)/?", self._accounts.serve, _CALLER, methods, proxy, names=accounts)
+                for methods, proxy in ((["GET"], sse), (_ANY_METHOD, mcp))
+            ]
         routes += [
             Route(rf"/mcp/([^/]+)/({POST_PREFIX}.*)", sse.serve, _CALLER, _ANY_METHOD, sse),
             Route(f"/mcp{_TARGET}", sse.serve, _CALLER, ["GET"], sse),

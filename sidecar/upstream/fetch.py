@@ -51,6 +51,8 @@ class Fetcher(NamedTuple):
     timeout: float
     max_bytes: int
     public_only: bool = False
+    cert_file: Path | None = None
+    key_file: Path | None = None
 
     async def get_json(self, link: str) -> Any:
         """Follows redirects, and requires a successful status."""
@@ -93,7 +95,7 @@ class Fetcher(NamedTuple):
         if url.basic_authorization:
             headers["Authorization"] = url.basic_authorization
         headers.update(own)
-        origin = await _origin(url, self.proxy, TlsFiles(self.ca_file))
+        origin = await _origin(url, self.proxy, TlsFiles(self.ca_file, self.cert_file, self.key_file))
         # Connecting gives up first, so that the caller can tell that nothing was sent.
         connect_timeout = self.timeout * _CONNECT_SHARE
         with closing(Pool(origin._replace(public_only=self.public_only))) as pool:

@@ -5,6 +5,7 @@ to another origin, and reach private addresses only if the server is on one itse
 """
 
 import asyncio
+import importlib
 import math
 import re
 import time
@@ -71,6 +72,7 @@ class Discovery:
 
     def __init__(self, own: ServerConfig, config: Config) -> None:
         assert own.oauth
+        importlib.import_module("authlib.oauth2.rfc7636")  # Now, or the first request would wait for it.
         self.settings = own.oauth
         self._link = own.all_urls[0]
         self._url = url = TargetUrl(self._link)
@@ -81,10 +83,13 @@ class Discovery:
             for name, value in own.headers.items()
             if name.lower() != "authorization"
         }
-        hosts = [f"{url.scheme}://{self._headers['Host']}{url.path}"] if "Host" in self._headers else []
+        host = self._headers.get("Host")
+        hosts = [f"{scheme}://{host}{url.path}" for scheme in ("http", "https") if host]
         self._aliases = [TargetUrl(each) for each in (*own.all_urls, *filter(_is_plain_url, hosts))]
         proxy = config.proxy if own.proxy is None else own.proxy
         self._trusting = Fetcher(proxy, own.ca_file, REQUEST_SECONDS, _MAX_BYTES)
+        self._own_origin = self._trusting._replace(cert_file=own.cert_file, key_file=own.key_file)
+        self._was_public = False
         self._protection = _Cached[Protection]()
         self._issuers: dict[str, _Cached[Issuer]] = {}
 
@@ -107,7 +112,8 @@ class Discovery:
                 raise DiscoveryError(f"its metadata cannot be read: the server {error}") from None
             metadata = {}
         resource = metadata.get("resource", self.server_url)
-        if not self._is_own_resource(resource):  # It would be given tokens that are valid at another server.
+        is_used = self.settings.send_resource or not self.settings.issuer
+        if is_used and not self._is_own_resource(resource):  # It would get tokens for another server.
             raise DiscoveryError(f"its metadata is for the resource {resource!r:.200}, and not for its url")
         # A server of 2025-03-26 has no metadata, and is its own issuer.
         named = _texts(metadata.get("authorization_servers")) or (self._origin,)
@@ -117,14 +123,14 @@ class Discovery:
             or valid_scopes(challenge.get("scope", "").split())
             or valid_scopes(_texts(metadata.get("scopes_supported")))
         )
-        return Protection(issuer, resource, scopes)
+        return Protection(issuer, resource if is_used else self.server_url, scopes)
 
     async def _challenge(self) -> dict[str, str]:
         """The parameters of the server's answer to a request with no token."""
-        reply = await self._trusting.request("POST", self._link, self._headers | _PROBE_HEADERS, _PROBE)
+        reply = await self._own_origin.request("POST", self._link, self._headers | _PROBE_HEADERS, _PROBE)
         if reply.status == 405:  # HTTP+SSE takes only GET here.
             headers = self._headers | {"Accept": "text/event-stream"}
-            reply = await self._trusting.request("GET", self._link, headers)
+            reply = await self._own_origin.request("GET", self._link, headers)
         text = ", ".join(reply.headers.getall("WWW-Authenticate", ()))[:8192]
         return {name.lower(): quoted or bare for name, quoted, bare in _PARAMETER.findall(text)}
 
@@ -142,7 +148,7 @@ class Discovery:
 
     async def _get_resource_metadata(self, link: str) -> Fetched:
         if link.startswith(f"{self._origin}/"):
-            reply = await self._trusting.request("GET", link, self._headers)
+            reply = await self._own_origin.request("GET", link, self._headers)
             if not 300 <= reply.status < 400:
                 return reply
         else:
@@ -160,7 +166,7 @@ class Discovery:
         )
 
     async def _find_issuer(self, url: str) -> Issuer:
-        if url == self.settings.issuer:
+        if self.settings.issuer and _is_same_issuer(url, self.settings.issuer):
             fetcher = self._trusting
         else:
             _require_secure(url, "its issuer", is_loopback_name(self._url.host))
@@ -184,8 +190,9 @@ class Discovery:
             addresses = await tcp.resolve(self._url.host, self._url.port)
         except OSError:
             addresses = []
-        is_private = bool(addresses) and not any(tcp.is_public(peer[0]) for *_, peer in addresses)
-        return self._trusting._replace(public_only=not is_private)
+        # Remembered, because whoever runs the server may also choose the next answer.
+        self._was_public |= any(tcp.is_public(peer[0]) for *_, peer in addresses)
+        return self._trusting._replace(public_only=self._was_public or not addresses)
 
 
 class _Cached(Generic[T]):

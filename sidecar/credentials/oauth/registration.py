@@ -4,10 +4,9 @@ import hashlib
 import logging
 import secrets
 import time
-from base64 import b64encode
 from collections.abc import Mapping
 from typing import NamedTuple
-from urllib.parse import quote, urlencode, urlsplit
+from urllib.parse import urlencode, urlsplit
 
 from sidecar.auth.encryption import Cipher
 from sidecar.credentials.oauth.discovery import Discovery, DiscoveryError, Issuer, is_secure
@@ -15,12 +14,13 @@ from sidecar.protocol import jsonrpc
 from sidecar.protocol.address import is_loopback_name
 from sidecar.protocol.jsonrpc import Json
 from sidecar.store.records import Records
+from sidecar.store.records.encrypted import EncryptedCollection
 from sidecar.upstream.interface import UpstreamError
 
 log = logging.getLogger(__name__)
 
 CALLBACK_PATH = "/oauth/callback"
-DOCUMENT_PATH = "/oauth/client-metadata.json"
+DOCUMENT_PATH = "/client-metadata.json"
 NONE, BASIC, POST = "none", "client_secret_basic", "client_secret_post"
 _MAX_RECORDS = 4096
 _KEPT_SECONDS = 400 * 86400.0  # After the last use.
@@ -36,13 +36,12 @@ class Client(NamedTuple):
 
     def authenticated(self, form: Mapping[str, str]) -> tuple[dict[str, str], bytes]:
         """The headers and the body that send a form to the issuer as this client."""
-        headers, fields = {"Content-Type": "application/x-www-form-urlencoded"}, dict(form)
-        if self.secret and self.auth_method == BASIC:
-            login = f"{quote(self.id, safe='')}:{quote(self.secret, safe='')}"
-            headers["Authorization"] = f"Basic {b64encode(login.encode()).decode()}"
-        else:
-            fields |= {"client_id": self.id} | ({"client_secret": self.secret} if self.secret else {})
-        return headers, urlencode(fields).encode()
+        from authlib.oauth2.auth import ClientAuth
+
+        headers = {"Content-Type": "application/x-www-form-urlencoded"}
+        authentication = ClientAuth(self.id, self.secret, self.auth_method)
+        _, prepared, body = authentication.prepare("POST", "", headers, urlencode(form))
+        return dict(prepared), body.encode()
 
     def __repr__(self) -> str:
         return f"Client({self.id!r})"
@@ -51,9 +50,11 @@ class Client(NamedTuple):
 class Clients:
     """Each method raises DiscoveryError, StoreDown or CollectionFull. `sidecar check` has no `records`."""
 
-    def __init__(self, records: Records | None) -> None:
+    def __init__(self, records: Records | None, cipher: Cipher | None) -> None:
         self.registered = 0
-        self._records = records and records.lookup("oauth-clients", max_size=_MAX_RECORDS)
+        stored = records and records.lookup("oauth-clients", max_size=_MAX_RECORDS)
+        self._secret = EncryptedCollection(stored, cipher) if stored and cipher else None
+        self._records = self._secret or stored  # `client_credentials` needs no `encryptionKey`.
         self._first_issuers: dict[str, str] = {}  # One for each configured client. They outlast a flush.
 
     async def configured(self, discovery: Discovery, issuer: Issuer) -> Client | None:
@@ -73,37 +74,34 @@ class Clients:
         return Client(settings.client_id, secret, _secret_method(issuer), is_configured=True)
 
     async def for_user_grant(
-        self, discovery: Discovery, issuer: Issuer, cipher: Cipher, public_url: str, is_retry: bool = False
+        self, discovery: Discovery, issuer: Issuer, public_url: str, is_retry: bool = False
     ) -> Client:
         """`is_retry` says that the user's last visit to the issuer did not come back."""
         if client := await self.configured(discovery, issuer):
             return client
         if issuer.takes_client_documents and public_url.startswith("https://"):
             return Client(public_url + DOCUMENT_PATH)
-        assert self._records
+        assert self._secret
         id = _record_id("registration", issuer.url, public_url)
-        stored = await self._records.get(id, extend=_KEPT_SECONDS)
-        known = cipher.decrypt(stored and stored.get("data"), "oauth client", id)
-        if known is None or await _is_forgotten(issuer, known, is_retry):
-            known = await _register(issuer, public_url)
-            self.registered += 1
-            log.info("Registered with the issuer %s", issuer.url)
-        elif stored and cipher.is_current(stored["data"]):
+        known = await self._secret.get(id, extend=_KEPT_SECONDS)
+        if known and not await _is_forgotten(issuer, known, is_retry):
             return Client(*known["client"])
-        value = {"data": cipher.encrypt(known, "oauth client", id)}
-        found = await self._records.compare_and_set(id, stored, value, _KEPT_SECONDS)
-        if found and found != stored:  # Another request was first, and the fleet uses one registration.
-            known = cipher.decrypt(found.get("data"), "oauth client", id) or known
-        return Client(*known["client"])
+        made = await _register(issuer, public_url)
+        self.registered += 1
+        log.info("Registered with the issuer %s", issuer.url)
+        # If another request has registered meanwhile, the whole fleet uses that registration.
+        _, kept = await self._secret.update(
+            id, lambda old: made if old in (None, known) else old, _KEPT_SECONDS
+        )
+        return Client(*(kept or made)["client"])
 
     async def _first_issuer(self, discovery: Discovery, client_id: str, seen: Issuer) -> str:
         if not self._records:
             return seen.url
         id = _record_id("issuer", discovery.server_url, client_id)
         if id not in self._first_issuers:
-            found = await self._records.put_if_absent(id, {"issuer": seen.url}, _KEPT_SECONDS)
-            if found:  # Written again, to extend it and to sign it with the newest key.
-                await self._records.put(id, found, _KEPT_SECONDS)
+            found = await self._records.get(id, extend=_KEPT_SECONDS)
+            found = found or await self._records.put_if_absent(id, {"issuer": seen.url}, _KEPT_SECONDS)
             self._first_issuers[id] = found["issuer"] if found else seen.url
         return self._first_issuers[id]
 

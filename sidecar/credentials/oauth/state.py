@@ -23,7 +23,7 @@ class OAuthState:
         self.clock = clock
         self.is_closing = False  # No refresh starts then, since there may be no time to store its answer.
         self.tasks = Tasks()
-        self.clients = Clients(records)
+        self.clients = Clients(records, cipher)
         self.grants = Grants(records, cipher, self.tasks) if records and cipher is not None else None
         self.slots = Slots(Slot)  # For the tokens that are not stored.
         self.token_requests: Counter[tuple[str, str]] = (

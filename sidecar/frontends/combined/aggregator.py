@@ -1,19 +1,21 @@
 """One caller's servers as one: it finds the server for a request, or answers the request from all of them."""
 
+from contextlib import suppress
 from functools import partial
 from weakref import WeakKeyDictionary
 
 from sidecar.backends.interface import McpRequest
+from sidecar.credentials.per_user import ConsentNeeded
 from sidecar.frontends import intake
-from sidecar.frontends.combined import handshake, lists, name_owners, search, tasks, uri_owners
+from sidecar.frontends.combined import connect_tools, handshake, lists, name_owners, search, tasks, uri_owners
 from sidecar.frontends.combined.directory import Directory
 from sidecar.frontends.combined.resolution import Resolution, Unknown
 from sidecar.frontends.combined.view import View
 from sidecar.frontends.sessions.client import Client
 from sidecar.frontends.sessions.origins import Origins
-from sidecar.pipeline.catalog import METHODS, Catalog
+from sidecar.pipeline.catalog import METHODS, Catalog, Fetched
 from sidecar.pipeline.exchange import Exchange
-from sidecar.pipeline.list_entries import PROMPTS, TOOLS
+from sidecar.pipeline.list_entries import PROMPTS, TOOLS, Entries
 from sidecar.pipeline.mcp_server import McpServer
 from sidecar.pipeline.pipeline import Pipeline
 from sidecar.pipeline.snapshot import Snapshot
@@ -58,6 +60,7 @@ class Aggregator:
         self._view = view
         self._tasks = task_records
         self._search = finder
+        self._connect_call: tuple[McpServer, Fetched] | None = None  # Set by `resolve`.
 
     @property
     def servers(self) -> list[McpServer]:
@@ -98,6 +101,8 @@ class Aggregator:
 
     async def send_request(self, request: McpRequest) -> Json:
         view, method = self._view, request.method
+        if self._connect_call:
+            return jsonrpc.result(None, connect_tools.result(*self._connect_call))
         if view.toolset.search and method == "tools/list":
             return jsonrpc.result(None, {TOOLS: search.DEFINITIONS, "cacheScope": "private"})
         if view.toolset.search and method == "tools/call":
@@ -115,6 +120,10 @@ class Aggregator:
             if params["name"] == search.FIND or (inner := await search.inner_call(params)) is None:
                 return None
             params = inner
+        if server := view.directory.connect_tools.by_name.get(_text(params, "name")):
+            self._connect_call = await self._as_connect_call(server, params["name"])
+            if self._connect_call:
+                return None
         server, name = await name_owners.find(view, TOOLS, _text(params, "name"))
 
         async def rewrite(message: Json) -> Json:
@@ -122,6 +131,19 @@ class Aggregator:
             return await uri_owners.rewrite(view, server, message, {})
 
         return Resolution(server, request | {"params": params | {"name": name}}, rewrite)
+
+    async def _as_connect_call(self, server: McpServer, name: str) -> tuple[McpServer, Fetched] | None:
+        """A client may call `NAME_connect` from an old list. A server's own tool of that name wins then."""
+        view = self._view
+        if server not in view.shown_servers:
+            return None
+        if isinstance(tools := await view.fetch(server, TOOLS), ConsentNeeded):
+            return server, tools
+        with suppress(Unknown):
+            owner, own_name = await name_owners.find(view, TOOLS, name)
+            if own_name in view.last_known(owner, TOOLS):
+                return None
+        return (server, tools) if isinstance(tools, Entries) else None
 
     async def _resolve_completion(self, request: Json, params: Json) -> Resolution:
         match ref := await pacing.run(json_skim.expand(params.get("ref"), {"name": {}, "uri": {}})):

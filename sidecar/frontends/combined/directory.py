@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from sidecar.auth import globs
 from sidecar.config import ToolsetConfig
+from sidecar.frontends.combined.connect_tools import ConnectTools
 from sidecar.pipeline.mcp_server import McpServer
 from sidecar.pipeline.snapshot import Snapshot
 from sidecar.protocol.mcp_names import ServerNames, uri_label
@@ -48,6 +49,7 @@ class Directory:
         names.sort(key=lambda each: (each[0].name in snapshot.servers, -len(each[1].prefix)))
         self.names = dict(names)
         self.may_clash = set(self.names) if config.max_tool_name_length else _overlapping(self.names)
+        self.connect_tools = ConnectTools(snapshot)
         self.toolsets = {
             name: Toolset(name, own, self.names) for name, own in {"": None, **config.toolsets}.items()
         }

@@ -7,6 +7,7 @@ from urllib.parse import unquote
 
 from sidecar.backends.interface import McpRequest
 from sidecar.frontends import intake, mcp_base, mcp_dispatch
+from sidecar.frontends.account_offers import AccountOffers
 from sidecar.frontends.combined.aggregator import Aggregator, Aggregators
 from sidecar.frontends.combined.resolution import Resolution
 from sidecar.frontends.sessions.client import Client
@@ -31,6 +32,8 @@ class CombinedFrontend(mcp_base.McpFrontendBase):
         super().__init__(pipeline)
         self.sessions = Sessions(pipeline, "combined", catalog)
         self._aggregators = Aggregators(pipeline, catalog, self.sessions.origins)
+        self._offers = AccountOffers(catalog)
+        catalog.on_account_change.append(self.sessions.listeners.tell_user)
 
     def target_label(self, snapshot: Snapshot, name: str = "", subpath: str = "") -> str:
         return ALL_TARGETS
@@ -59,6 +62,10 @@ class CombinedFrontend(mcp_base.McpFrontendBase):
         return await self.sessions.serve(exchange, body, f"/mcp/{toolset}", open_view, pass_on)
 
     async def _pass_on(self, exchange: Exchange, body: RequestBody, toolset: str, client: Client) -> None:
+        answer = partial(self._answer, exchange, body, toolset, client)
+        await self._offers.serve(exchange, body, client.profile, answer)
+
+    async def _answer(self, exchange: Exchange, body: RequestBody, toolset: str, client: Client) -> None:
         message, document = body.rpc and body.rpc.only, await body.document()
         aggregator = self._open(exchange, toolset, client)
         is_routed = message and message.expects_answer and not mcp_dispatch.is_unoffered(message.method)
@@ -127,6 +134,7 @@ class CombinedFrontend(mcp_base.McpFrontendBase):
         request = batch.request._replace(headers=headers)
         exchange = Exchange(request, collector, self, batch.snapshot, self._pipeline.budget)
         exchange.caller, exchange.record.user = batch.caller, batch.record.user
+        exchange.batch = batch
         exchange.record.target = ALL_TARGETS
         async with self._pipeline.running(exchange):
             body = RequestBody(b"", Rpc([message], document=document))

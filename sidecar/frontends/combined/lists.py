@@ -25,12 +25,16 @@ async def merged(view: View, field: str, reserve: Reserve) -> Json:
     shown: dict[str, list[bytes]] = {}
     unavailable = []
     fetched = await view.fetch_all(view.shown_servers, field)
+    unconnected = view.directory.connect_tools.in_place_of(fetched) if field == TOOLS else {}
+    for server, tools in unconnected.items():
+        owners |= {tool.listed_name: server.name for tool in tools.values()}
+        shown[server.name] = [tool.text for tool in tools.values()]
     for server in view.servers:
         if isinstance(entries := fetched.get(server), Entries):
             shown[server.name] = await pacing.run(_shown(view, server, field, entries, owners))
-        else:  # Down or blocked. It keeps its names, or its calls could reach another server.
+        else:  # Down, blocked or not connected. It keeps its names, or its calls could reach another server.
             await pacing.run(_shown(view, server, field, view.last_known(server, field), owners))
-            unavailable += [server.name] if server in fetched else []
+            unavailable += [server.name] if server in fetched and server not in unconnected else []
 
     texts = [text for name in sorted(shown) for text in shown[name]] or [b""]
     reserve(sum(map(len, texts)) + len(texts))

@@ -71,14 +71,20 @@ class Search:
 
         fetched = await view.fetch_all(view.shown_servers, TOOLS)
         listed = {server: each for server, each in fetched.items() if isinstance(each, Entries)}
+        unconnected = view.directory.connect_tools.in_place_of(fetched)
+        listed |= unconnected
         indexes = [each.search_index or await self._index(each) for each in listed.values()]
         found = await pacing.run(_best(view, listed, indexes, query, min(limit, _MAX_LIMIT)))
         texts = [each.text if view.is_stateless else each.legacy_text for each in found]
         reserve(3 * sum(map(len, texts)))  # Once as structured content, and once as text with its escapes.
         unavailable = sorted(server.name for server in fetched if server not in listed)
-        output = {TOOLS: [Raw(text) for text in texts]} | (
+        output: Json = {TOOLS: [Raw(text) for text in texts]} | (
             {"unavailable": unavailable} if unavailable else {}
         )
+        if unconnected:  # No query can match their tools, so the model is told how to get them.
+            output["connect"] = [
+                tool.listed_name for tools in unconnected.values() for tool in tools.values()
+            ]
         content = [{"type": "text", "text": jsonrpc.dump(output).decode(errors="replace")}]
         return {"content": content, "structuredContent": output} | lists.missing(unavailable)
 
@@ -131,10 +137,12 @@ def _best(
     from sidecar.frontends.combined.search_index import rank
 
     servers, found = list(listed), []
-    may_show = {}
+    may_show: dict[McpServer, Any] = {}
     for number, (position, own_name) in enumerate((yield from rank(indexes, query))):
         server = servers[position]
-        if server not in may_show:
+        if listed[server] is view.directory.connect_tools.lists.get(server):
+            may_show[server] = None, None
+        elif server not in may_show:
             may_show[server] = view.offered_tools(server), view.usable_tools(server, listed[server])
         (is_offered, is_usable), entry = may_show[server], listed[server][own_name]
         if number % 100 == 0:

@@ -1,0 +1,120 @@
+"""The two halves of the authorization code flow: the request to an issuer, and its response."""
+
+import secrets
+from collections.abc import Mapping
+
+from sidecar.auth.callers import Caller
+from sidecar.credentials.oauth.discovery import DiscoveryError, Protection, valid_scopes
+from sidecar.credentials.oauth.registration import CALLBACK_PATH, Client
+from sidecar.credentials.oauth.user_accounts import Account, AccountCredentials
+from sidecar.protocol.refusal import Refusal
+from sidecar.server.connect.attempts import Attempt, Attempts, unknown_attempt
+
+_OFFLINE = "offline_access"
+
+
+class Authorization:
+    """For one request about one server. Its methods raise Refusal, and what the credentials raise."""
+
+    def __init__(self, server: str, credentials: AccountCredentials, public_url: str) -> None:
+        self._server = server
+        self._credentials = credentials
+        self._discovery = credentials.discovery
+        self._public_url = public_url
+
+    async def begin(self, attempts: Attempts, caller: Caller, bearer: str, browser: str) -> str:
+        """The URL to send the browser to."""
+        credentials = self._credentials
+        protection = await self._discovery.protection(fresh=True)
+        issuer = protection.issuer
+        if not (issuer.authorization_endpoint and issuer.has_pkce):
+            lack = "S256 in code_challenge_methods_supported" if issuer.authorization_endpoint else "sign-in"
+            raise DiscoveryError(f"the metadata of its issuer {issuer.url} has no {lack}")
+        is_retry = await attempts.has_unfinished(caller.id, self._server)
+        client = await credentials.clients.for_user_grant(self._discovery, issuer, self._public_url, is_retry)
+        attempt = Attempt(
+            user=caller.id,
+            bearer=bearer,
+            server=self._server,
+            server_url=self._discovery.server_url,
+            issuer=issuer.url,
+            expects_iss=issuer.sends_iss,
+            client=None if client.is_configured else list(client),
+            verifier=secrets.token_urlsafe(48),
+            resource=protection.resource,
+            scopes=self._scopes(protection, await credentials.account(caller)),
+        )
+        state = await attempts.begin(attempt, browser)
+        return self._request_url(issuer.authorization_endpoint, client, attempt, state)
+
+    async def finish(self, attempt: Attempt, response: Mapping[str, str]) -> None:
+        """Store the grant. The response must have passed `check_issuer`."""
+        if attempt.server_url != self._discovery.server_url:  # The token would be for the old one.
+            raise unknown_attempt()
+        if "error" in response or not response.get("code"):
+            raise _not_granted(self._server, response.get("error", ""))
+        issuer = await self._discovery.issuer(self._discovery.settings.issuer or attempt.issuer)
+        configured = await self._credentials.clients.configured(self._discovery, issuer)
+        client = Client(*attempt.client) if attempt.client else configured
+        if client is None or issuer.url != attempt.issuer:  # The configuration has changed.
+            raise unknown_attempt()
+        await self._credentials.connect(
+            attempt.user,
+            issuer,
+            client,
+            code=response["code"],
+            verifier=attempt.verifier,
+            redirect_uri=self._public_url + CALLBACK_PATH,
+            resource=attempt.resource,
+            scopes=tuple(attempt.scopes),
+        )
+
+    def _scopes(self, protection: Protection, account: Account) -> list[str]:
+        """A new grant replaces the old one, so it must also have the old one's scopes."""
+        earlier = (*account.scopes, *account.wanted) if account.issuer == protection.issuer.url else ()
+        scopes = [*protection.scopes, *earlier]
+        # Alone, it would replace the issuer's default scopes.
+        if scopes and _OFFLINE in protection.issuer.scopes and not self._discovery.settings.scopes:
+            scopes.append(_OFFLINE)
+        return list(valid_scopes(scopes))
+
+    def _request_url(self, endpoint: str, client: Client, attempt: Attempt, state: str) -> str:
+        from authlib.oauth2.rfc6749.parameters import prepare_grant_uri
+        from authlib.oauth2.rfc7636 import create_s256_code_challenge
+
+        url: str = prepare_grant_uri(
+            endpoint,
+            client.id,
+            "code",
+            self._public_url + CALLBACK_PATH,
+            attempt.scopes,
+            state,
+            code_challenge=create_s256_code_challenge(attempt.verifier),
+            code_challenge_method="S256",
+            resource=attempt.resource if self._discovery.settings.send_resource else None,
+            prompt="consent" if _OFFLINE in attempt.scopes else None,  # OpenID ignores the scope otherwise.
+        )
+        return url
+
+
+def check_issuer(attempt: Attempt, response: Mapping[str, str]) -> None:
+    """RFC 9207. Until this has passed, nothing else in the response may be used or shown."""
+    if response.get("iss", None if attempt.expects_iss else attempt.issuer) != attempt.issuer:
+        message = (
+            f"This answer does not come from the issuer that {attempt.server} uses: its iss is wrong or "
+            "missing. Nothing was connected. Tell the gateway's operator."
+        )
+        raise Refusal(400, "wrong_issuer", message)
+
+
+def _not_granted(server: str, error: str) -> Refusal:
+    """The issuer's own description is left out, so that it cannot put its text on the gateway's page."""
+    if error == "access_denied":
+        message = f"Access to {server} was not allowed, so nothing was connected. Open the link to try again."
+        return Refusal(403, "not_granted", message)
+    cause = f"the error {error}" if error.isidentifier() and len(error) <= 40 else "no code"
+    advice = {
+        "invalid_target": "The gateway's operator can set oauth.sendResource: false.",
+        "invalid_scope": "The gateway's operator can set oauth.scopes.",
+    }.get(error, "Open the link to try again, or tell the gateway's operator.")
+    return Refusal(400, "not_granted", f"The issuer of {server} answered with {cause}. {advice}")
