@@ -2,8 +2,10 @@
 
 Every check that passes straight at the server must pass on each route through the gateway, whether the
 suite scores it or not. `make conformance` installs what this needs. Arguments choose routes by name.
+`auth` runs the scenarios in which the gateway is the OAuth client.
 """
 
+import asyncio
 import json
 import re
 import subprocess
@@ -13,6 +15,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.conformance import auth
 from tests.support.balancer import BalancerProcess
 from tests.support.everything_server import EverythingServer
 from tests.support.processes import CHECKOUT, GatewayProcess, running
@@ -107,6 +110,17 @@ def run_route(redis, revision, name, entry, path):
 
 
 def main(chosen):
+    chosen = chosen or (*DEFAULT_ROUTES, "auth")
+    verdicts = []
+    if routes := [name for name in chosen if name != "auth"]:
+        verdicts.append(run_routes(routes))
+    if "auth" in chosen:
+        with RedisServer() as redis:
+            verdicts.append(asyncio.run(auth.run(redis, REVISIONS)))
+    return 0 if all(verdicts) else 1
+
+
+def run_routes(chosen):
     with running(RedisServer(), EverythingServer()) as (redis, server):
         url = f"{server.url}/mcp"
         routes = {
@@ -118,11 +132,11 @@ def main(chosen):
         verdicts = [
             compare(f"{each}  {'direct':9}", run, run) for each, run in zip(REVISIONS, direct, strict=True)
         ]
-        for name in chosen or DEFAULT_ROUTES:
+        for name in chosen:
             for revision, before in zip(REVISIONS, direct, strict=True):
                 through = run_route(redis, revision, name, *routes[name])
                 verdicts.append(compare(f"{revision}  {name:9}", before, through, name != "proxied"))
-    return 0 if all(verdicts) else 1
+    return all(verdicts)
 
 
 def as_command():
