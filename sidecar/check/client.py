@@ -1,7 +1,7 @@
 """The gateway's own MCP client, pointed at one server. Unlike an SDK's, it lets a malformed tool through."""
 
 import logging
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
 from sidecar.backends import stderr_log
@@ -21,6 +21,10 @@ from sidecar.store.memory import MemoryStore
 from sidecar.upstream.interface import ReadTimeout, UpstreamError
 
 _CREDENTIAL_ADVICE = "check the server by its name in a configuration, with a valid authorizationToken"
+_OWN_TOKEN_ADVICE = (
+    "it takes each user's own token, which a check does not have; "
+    "check its URL with a token of yours as authorizationToken"
+)
 _PATH_ADVICE = "check the URL's path, which often ends in /mcp or /sse"
 _ADVICE = {401: _CREDENTIAL_ADVICE, 403: _CREDENTIAL_ADVICE, 404: _PATH_ADVICE, 405: _PATH_ADVICE}
 
@@ -46,10 +50,13 @@ class _StderrCause(logging.Handler):
 class Client:
     def __init__(self, name: str, own: ServerConfig, config: Config, connections: Connections) -> None:
         self.stderr_cause = _StderrCause(name)
+        own = own.model_copy(update={"pin": None})  # The check reads the file itself, and may be its writer.
         server, store = McpServer(name, own, config, connections), MemoryStore()
         health = HealthTracker(store, config.target_breaker, lambda target: None)
         self._backend = Attempt(health, store.now, server, None, "check").mcp(server)
         self._read_timeout = server.read_timeout
+        is_per_user = own.oauth and own.oauth.grant != "client_credentials"
+        self._advice = _ADVICE | {401: _OWN_TOKEN_ADVICE} if is_per_user else _ADVICE
 
     async def describe(self) -> Json:
         with self._explaining():
@@ -102,7 +109,7 @@ class Client:
         try:
             yield
         except HttpStatusError as rejection:
-            advice = _ADVICE.get(rejection.status)
+            advice = self._advice.get(rejection.status)
             raise NoAnswer(f"{rejection}; {advice}" if advice else str(rejection)) from None
         except ReadTimeout as read_timeout:
             raise NoAnswer(f"{read_timeout}; --timeout gives it longer") from None
@@ -112,8 +119,12 @@ class Client:
 
 
 @asynccontextmanager
-async def connect(name: str, server: ServerConfig, config: Config) -> AsyncIterator[Client]:
+async def connect(
+    name: str, server: ServerConfig, config: Config, on_token: Callable[[str], None]
+) -> AsyncIterator[Client]:
+    """`on_token` is given each OAuth token before the server is."""
     connections = Connections()
+    connections.oauth.on_token = on_token
     client = Client(name, server, config, connections)
     level = stderr_log.log.level
     stderr_log.log.setLevel(logging.INFO)

@@ -47,13 +47,17 @@ class Check:
         if self._plan.evidence:
             files.make_directory(self._plan.evidence)
         try:
-            async with connect(*self._subject) as client:
+            async with connect(*self._subject, self._hide_token) as client:
                 with self._progress.shown():
                     return await self._run_checks(client)
         except NoAnswer as failure:
             raise CheckFailed(f"The MCP server {self._name} {self._redactor.hide(str(failure))}") from None
         except RecursionError:
             raise CheckFailed(f"The MCP server {self._name} sent JSON that nests too deeply") from None
+
+    def _hide_token(self, token: str) -> None:
+        self._redactor.add(token)
+        self._call_redactor.add(token)
 
     async def _run_checks(self, client: Client) -> Json:
         hide = self._redactor.hide

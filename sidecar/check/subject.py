@@ -48,7 +48,7 @@ def _named(name: str, config_file: Path | None) -> Subject:
     # The error does not quote the name, which may be a mistyped URL with a password.
     if not re.fullmatch(r"[\w.-]+", name):
         raise UnknownServer(f"That is neither a server's name nor a URL; {_URL_HINT}.")
-    settings = config.load(config_file).config
+    settings = config.load(config_file, pins=False).config
     if name in settings.mcp_servers:
         return Subject(name, settings.mcp_servers[name], settings)
     if name in settings.agents:

@@ -9,6 +9,7 @@ from sidecar.check import calls, files, subject
 from sidecar.cli.options import BadConfiguration, config_option
 
 _PATH = click.Path(path_type=Path, readable=False)
+_NEEDS_PIN = "--update-pin needs --pin FILE, or a server that has a pin."
 
 
 class _CannotStart(click.ClickException):
@@ -19,7 +20,13 @@ class _CannotStart(click.ClickException):
 @click.argument("name_or_url")
 @config_option
 @click.option("--strict", is_flag=True, help="Count warnings as errors.")
-@click.option("--pin", "pin_file", type=_PATH, metavar="FILE", help="Fail if the tools differ from FILE's.")
+@click.option(
+    "--pin",
+    "pin_file",
+    type=_PATH,
+    metavar="FILE",
+    help="Fail if the tools differ from FILE's. Default: the server's pin.",
+)
 @click.option("--update-pin", is_flag=True, help="Write the pin file from the tools as they are now.")
 @click.option(
     "--calls",
@@ -51,8 +58,6 @@ def check(
 
     Exits with 1 if the server cannot be reached, has an error or differs from its pin.
     """
-    if update_pin and not pin_file:
-        raise click.UsageError("--update-pin needs --pin FILE.")
     if timeout == 0:
         raise click.BadParameter("must be more than 0", param_hint="--timeout")
     if not find_spec("jsonschema"):
@@ -60,7 +65,13 @@ def check(
     from sidecar.check import display, run
     from sidecar.check.pin import Pin
 
-    server = _find_server(name_or_url, config_file)
+    try:
+        server = _find_server(name_or_url, config_file)
+    except subject.UnknownServer as error:
+        raise _CannotStart(f"{error} {_NEEDS_PIN}" if update_pin and not pin_file else str(error)) from None
+    pin_file = pin_file or server.server.pin
+    if update_pin and not pin_file:
+        raise click.UsageError(_NEEDS_PIN)
     try:
         pin = Pin(pin_file, update_pin) if pin_file else None
         plan = run.Plan(strict, pin, calls.read(calls_file) if calls_file else [], evidence)
@@ -81,8 +92,6 @@ def _find_server(name_or_url: str, config_file: Path | None) -> subject.Subject:
         _log("Warning: --config is not read for a URL. Give a server's name to use its credentials.")
     try:
         return subject.find(name_or_url, config_file)
-    except subject.UnknownServer as error:
-        raise _CannotStart(str(error)) from None
     except config.ConfigError as error:
         failure = BadConfiguration(error)
         if any(

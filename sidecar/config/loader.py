@@ -24,6 +24,7 @@ from sidecar.config.traefik import unwrap
 from sidecar.config.validate_users import USERS_FILE, validate_users
 from sidecar.config.values import split_commas
 from sidecar.config.warnings import add_warnings
+from sidecar.protocol import tool_pins
 
 _Section = TypeVar("_Section", bound=Section)
 _ROOT = keys_of(Config)
@@ -39,15 +40,20 @@ class Loaded:
 
 
 def load(
-    path: Path | None = None, flags: Mapping[str, object] | None = None, *, secrets: bool = True
+    path: Path | None = None,
+    flags: Mapping[str, object] | None = None,
+    *,
+    secrets: bool = True,
+    pins: bool = True,
 ) -> Loaded:
     """Load `path`, or else the file in SIDECAR_CONFIG, and apply `.env`, the environment and `flags`.
 
     `flags` has top-level keys, in snake case or camel case. A value of None means not given.
     Without `secrets`, none is read, so the result can be checked but not served.
+    Without `pins`, pin files are not read, so that `sidecar check` can write them.
     Raises ConfigError, or the OSError if a file could not be read for lack of descriptors or memory.
     """
-    loader = _Loader(Resolver(reads_secrets=secrets))
+    loader = _Loader(Resolver(reads_secrets=secrets), reads_pins=pins)
     dotenv, environment = loader.dotenv(), overrides.environment()
     loader.resolver.variables = dotenv | environment
     named = path or environment.get(_CONFIG_VARIABLE) or dotenv.get(_CONFIG_VARIABLE)
@@ -61,7 +67,7 @@ def load(
     except ConfigError as error:
         if secrets and is_well_formed:
             with suppress(ConfigError):
-                lenient = _Loader(replace(loader.resolver, skips_missing=True))
+                lenient = _Loader(replace(loader.resolver, skips_missing=True), reads_pins=False)
                 error.users = lenient.finish(document).config.users
         raise
 
@@ -79,7 +85,8 @@ def from_mapping(data: Mapping[str, Any], base_dir: Path | None = None) -> Loade
 class _Loader:
     """The state of one load. It continues after a problem where it can, so that all are reported together."""
 
-    def __init__(self, resolver: Resolver) -> None:
+    def __init__(self, resolver: Resolver, *, reads_pins: bool = True) -> None:
+        self._reads_pins = reads_pins
         self.resolver = resolver
         self.report = Report()
 
@@ -127,6 +134,8 @@ class _Loader:
         users_document = self._users_document(users_path if has_every_user else None)
         users_file = self._validate(UsersFile, users_document, USERS_FILE)
         validate_users(document, users_document, self.resolver, self.report)
+        if config and self._reads_pins:
+            self._check_pins(config.mcp_servers | imported)
         if config is None or users_file is None or self.report.problems:
             raise ConfigError(self.report.all_problems(), self.resolver.files)
         by_name = {user.name: user for user in (*config.users.inline, *users_file.users)}
@@ -144,6 +153,15 @@ class _Loader:
         except ValidationError as error:
             self.report.invalid(path, error)
             return None
+
+    def _check_pins(self, servers: Mapping[str, ServerConfig]) -> None:
+        for name, server in servers.items():
+            if server.pin and not self.resolver.skips(server.pin):
+                try:
+                    tool_pins.parse(self.resolver.read_text(server.pin), server.pin)
+                except ValueError as error:
+                    advice = "" if server.pin.exists() else f"; `sidecar check {name} --update-pin` writes it"
+                    self.report.problem(("mcpServers", name, "pin"), f"{error}{advice}")
 
     def _imported_servers(self, document: Any) -> dict[str, ServerConfig]:
         """The servers of the files in `mcpServersFrom`."""

@@ -24,7 +24,11 @@ _looks_like_a_key = re.compile(r"(?=.*\d)[\w=%+~.-]{16,}").fullmatch
 
 class Redactor:
     def __init__(self, values: Iterable[str]) -> None:
-        self._values = {value for value in values if value.strip()}
+        self._values: set[str] = set()
+        self.add(*values)
+
+    def add(self, *values: str) -> None:
+        self._values.update(value for value in values if value.strip())
         longest_first = sorted(self._values, key=len, reverse=True)
         self._pattern = re.compile("|".join(map(_pattern, longest_first)) or "(?!)")
 
@@ -70,6 +74,8 @@ def _any_escaping(character: str) -> str:
 def _server_secrets(server: ServerConfig) -> Iterator[str]:
     if server.authorization_token:
         yield server.authorization_token.get_secret_value()
+    if server.oauth and server.oauth.client_secret:
+        yield server.oauth.client_secret.get_secret_value()
     for name, value in (server.headers | server.env).items():
         yield from _setting_secrets(name, value.get_secret_value())
     for url in server.all_urls:
