@@ -18,6 +18,9 @@ def add_rule_warnings(config: Config, report: Report) -> None:
     for index, rule in enumerate(config.rules):
         for glob in rule.tools:
             _check_pattern(config, ("rules", index, "tools"), glob, report)
+    for index, hook in enumerate(config.hooks):
+        for glob in hook.tools:
+            _check_pattern(config, ("hooks", index, "tools"), glob, report)
     for name, toolset in config.toolsets.items():
         for glob in toolset.tools:
             _check_pattern(config, ("toolsets", name, "tools"), glob, report)
@@ -75,7 +78,7 @@ def _groups_of_one_caller(config: Config) -> set[tuple[str, str]]:
 
 def _memberships(config: Config) -> Iterator[tuple[str, ...]]:
     yield from (user.all_groups for user in config.users.inline if user.api_key)
-    for issuer in config.issuers:
+    for issuer in filter(None, (*config.issuers, config.login)):
         # A token may name any group, and its caller is in the default groups as well.
         for groups in (*issuer.group_map.values(), *((name,) for name in config.groups)):
             yield (*issuer.default_groups, *groups)

@@ -7,7 +7,9 @@ from sidecar.guards.approval import Approval
 from sidecar.guards.blocks import TargetBlocks
 from sidecar.guards.confirmation import Confirmation
 from sidecar.guards.consent import Consent
+from sidecar.guards.hooks import RequestHooks, ResponseHooks
 from sidecar.guards.loop_breaker import LoopBreaker
+from sidecar.guards.pins import Pins
 from sidecar.guards.rules import ArgumentRules, DenyRules
 from sidecar.guards.tool_policy import ToolPolicy
 from sidecar.pipeline.guard import Guard, GuardServices
@@ -20,7 +22,10 @@ GUARDS: tuple[type[Guard], ...] = (
     DenyRules,
     ToolPolicy,
     Consent,
+    Pins,
+    RequestHooks,
     ArgumentRules,
+    ResponseHooks,
     LoopBreaker,
     Confirmation,
     Approval,

@@ -13,6 +13,7 @@ from sidecar.protocol.headers import Headers
 from sidecar.protocol.jsonrpc import Json, Message
 from sidecar.protocol.refusal import Refusal
 from sidecar.resources import pacing
+from sidecar.resources.memory import Reservation
 
 _is_parameter_header = re.compile("mcp[-_]param[-_]", re.IGNORECASE).match  # CGI reads `_` as `-`.
 
@@ -29,13 +30,18 @@ class Arguments(NamedTuple):
     server: McpServer
     catalog: Catalog
 
-    async def read(self, call: Call, messages: Sequence[Message]) -> list[ToolCall]:
+    def memory(self, call: Call) -> Reservation:
+        """For `read`. Resize it to 0 when the arguments are no longer needed."""
+        return Reservation(self.server.connections.backends.budget, call.caller.id)
+
+    async def read(self, call: Call, messages: Sequence[Message], memory: Reservation) -> list[ToolCall]:
         """These tool calls of the request. Refuses what a server could read in another way."""
-        members = _members(call)
+        members = members_of(call)
         for message in messages:
             if message.repeats_arguments:
                 raise jsonrpc.ambiguous('"arguments" is given twice')
-        found = await pacing.run(tool_arguments.read([members[id(each)]["params"] for each in messages]))
+        params = [members[id(each)]["params"] for each in messages]
+        found = await pacing.run(tool_arguments.read(params, memory.resize))
         calls = [
             ToolCall(each, str(each.name), arguments) for each, arguments in zip(messages, found, strict=True)
         ]
@@ -50,7 +56,7 @@ class Arguments(NamedTuple):
     async def replace(self, call: Call, replacements: Sequence[ToolCall]) -> Call:
         """Put these arguments in the body. Returns the call with the headers that repeat them."""
         document = await call.body.document()
-        members, headers, names = _members(call), Headers(call.headers), _parameter_headers(call)
+        members, headers, names = members_of(call), Headers(call.headers), _parameter_headers(call)
         for name in names:
             headers.popall(name, None)
         for each in replacements:
@@ -87,7 +93,7 @@ class Arguments(NamedTuple):
         return entry.get("inputSchema")
 
 
-def _members(call: Call) -> dict[int, Json]:
+def members_of(call: Call) -> dict[int, Json]:
     """The JSON of each message of the body, by the identity of its `Message`."""
     rpc = call.body.rpc
     assert rpc

@@ -130,10 +130,14 @@ class ArgumentRules(_RuleGuard):
                 rules_of_each.append(rules)
         if not messages:
             return call
-        holds = []
-        for each, rules in zip(await self._arguments.read(call, messages), rules_of_each, strict=True):
-            if rule := await self._decide(rules, caller, each):
-                holds.append(Hold(each.message, _whole(each.arguments), rule.config, rule.name))
+        holds, memory = [], self._arguments.memory(call)
+        try:
+            calls = await self._arguments.read(call, messages, memory)
+            for each, rules in zip(calls, rules_of_each, strict=True):
+                if rule := await self._decide(rules, caller, each):
+                    holds.append(Hold(each.message, _whole(each.arguments), rule.config, rule.name))
+        finally:
+            memory.resize(0)
         return call._replace(holds=tuple(holds)) if holds else call
 
     async def findings(self, call: Call) -> list[Finding]:
@@ -172,7 +176,7 @@ class ArgumentRules(_RuleGuard):
         if "groups" in condition.variables:
             values["groups"] = [group.name for group in caller.groups]
         if "claims" in condition.variables:
-            values["claims"] = dict(getattr(caller, "claims", {}))
+            values["claims"] = caller.claims
         await pacing.checkpoint()
         try:
             selected, microseconds = condition.select(values)

@@ -18,15 +18,18 @@ from sidecar.resources import pacing
 # Why a caller may no longer use the target with this key, or this tool of it, if they may not.
 Judge = Callable[[Caller, str, str | None], Refusal | None]
 
+_NOT_KNOWN = ClientProfile()
+
 
 class RequestBody:
     """A request's decoded bytes, and the JSON-RPC that they hold, if any."""
 
-    __slots__ = ("data", "rpc")
+    __slots__ = ("data", "kept_bytes", "rpc")
 
     def __init__(self, data: bytes, rpc: Rpc | None) -> None:
         self.data = data
         self.rpc = rpc
+        self.kept_bytes = 0  # How much of it a guard keeps after `release`, until the reply ends.
 
     @property
     def messages(self) -> Sequence[Message]:
@@ -92,13 +95,18 @@ class Call(NamedTuple):
     path: str = ""  # A whole path that the endpoint announced, in place of `subpath`.
     endpoint: str = ""  # The id of the endpoint that it must go to. New work has none.
     prefers_endpoint: bool = False  # Any other will do if that one is gone or not healthy.
-    client: ClientProfile = ClientProfile()  # Known only where the gateway is the client's MCP server.
+    client: ClientProfile = _NOT_KNOWN  # Known only where the gateway is the client's MCP server.
     conversation: str = ""  # As in an `McpRequest`.
     holds: tuple[Hold, ...] = ()
 
     def path_qs(self, url: TargetUrl) -> str:
         """The path and query to request from the endpoint with this URL."""
         return url.with_query(self.path, self.query) if self.path else url.path_qs(self.subpath, self.query)
+
+    @property
+    def is_proxied(self) -> bool:
+        """Whether the client has its session with the server itself, and not with the gateway."""
+        return self.client is _NOT_KNOWN
 
     @property
     def tools(self) -> list[str]:

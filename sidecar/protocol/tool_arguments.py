@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from sidecar.protocol import json_skim, jsonrpc
@@ -14,40 +14,42 @@ from sidecar.protocol.refusal import Refusal
 
 MAX_VALUES = 50_000  # In the arguments of all the calls of one request.
 _VALUES_PER_STEP = 1000
+_BYTES_PER_VALUE = 100
 _parse = json.JSONDecoder(object_pairs_hook=json_skim.make_object, strict=False).decode
 # Parsers in C end a key at NUL, and others replace half a surrogate pair, so two such keys can become one.
 _has_unsafe_character = re.compile("[\0\ud800-\udfff]").search
 
 
-def read(all_params: Iterable[Json]) -> Steps[list[Json]]:
+def read(all_params: Iterable[Json], reserve: Callable[[int], None]) -> Steps[list[Json]]:
     """The arguments in the `params` of each call. Raises a Refusal.
 
     In arguments too large to parse in one step, long strings stay `Raw`. Nothing else does.
+    `reserve` is told how much memory the values take, once they are many.
     """
-    found, room = [], MAX_VALUES
+    found, count = [], 0
     for params in all_params:
         for key in params:
             if key != "arguments" and len(key) <= len("arguments") and key.casefold() == "arguments":
                 raise jsonrpc.ambiguous('"arguments" is given in another letter case')
         arguments = params.get("arguments")
         if isinstance(arguments, Raw):
-            arguments = yield from _opened(arguments)
+            arguments = yield from _opened(arguments, count, reserve)
         if arguments is None:
             arguments = {}
         if not isinstance(arguments, dict):
             raise jsonrpc.ambiguous("its arguments are not an object", jsonrpc.INVALID_PARAMS)
-        room = yield from _check(arguments, room)
+        count = yield from _check(arguments, count, reserve)
         found.append(arguments)
     return found
 
 
-def _check(arguments: Json, room: int) -> Steps[int]:
-    """Returns how many more values there is room for."""
+def _check(arguments: Json, count: int, reserve: Callable[[int], None]) -> Steps[int]:
+    """Returns `count` with these values added."""
     unchecked: list[Any] = [arguments]
     while unchecked:
         value = unchecked.pop()
-        room -= 1
-        if room < 0:
+        count += 1
+        if count > MAX_VALUES:
             raise _too_many_values()
         if isinstance(value, dict):
             _check_keys(value)
@@ -58,9 +60,10 @@ def _check(arguments: Json, room: int) -> Steps[int]:
             raise jsonrpc.ambiguous("its arguments hold NaN, or a number too large for a double")
         elif isinstance(value, int) and not -(2**63) <= value < 2**64:
             raise jsonrpc.ambiguous("its arguments hold an integer of over 64 bits; send that as a string")
-        if not room % _VALUES_PER_STEP:
+        if not count % _VALUES_PER_STEP:
+            reserve(count * _BYTES_PER_VALUE)
             yield
-    return room
+    return count
 
 
 def _check_keys(fields: Json) -> None:
@@ -78,14 +81,14 @@ def fold(key: str) -> str:
     return key.lower() if key.isascii() else key.replace("\u0130", "i").upper().casefold()
 
 
-def _opened(raw: Raw) -> Steps[Any]:
+def _opened(raw: Raw, count: int, reserve: Callable[[int], None]) -> Steps[Any]:
     yield
     try:
         if len(raw.text) <= json_skim.MAX_LOADED_BYTES:
             text = bytes(raw.text)
             if json_skim.count_values(text) <= json_skim.MAX_LOADED_VALUES:
                 return _parse(text.decode(errors="replace"))
-        return (yield from _Opener(raw.text).document({}))
+        return (yield from _Opener(raw.text, count, reserve).document({}))
     except ValueError:
         raise jsonrpc.malformed() from None
     except TooManyValues:
@@ -95,9 +98,16 @@ def _opened(raw: Raw) -> Steps[Any]:
 class _Opener(Skimmer):
     """Opens every object and array, and checks the strings that it leaves `Raw`."""
 
+    def __init__(self, data: bytes | memoryview, count: int, reserve: Callable[[int], None]) -> None:
+        super().__init__(data)
+        self.values = count
+        self._reserve = reserve
+
     def _value(self, shape: Shape | None, depth: int) -> Steps[Any]:
         if self.values > MAX_VALUES:
             raise TooManyValues
+        if not self.values % _VALUES_PER_STEP:
+            self._reserve(self.values * _BYTES_PER_VALUE)
         first = yield from self.peek()
         if first == b"[":
             self.values += 1

@@ -62,4 +62,11 @@ def _rules(caller: Caller, target: Target, snapshot: Snapshot) -> list[object]:
             for glob in rule.tools
             if globs.may_match_tools_of(glob, target.name)
         ),
+        *(
+            hook
+            for hook in snapshot.config.hooks
+            if "response" in hook.phases
+            and any(globs.may_match_tools_of(glob, target.name) for glob in hook.tools)
+        ),
+        server.pinned.digests if (server := snapshot.servers.get(target.name)) and server.pinned else None,
     ]

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.guards.hook_server import HookServer
 from tests.guards.tool_server import Agent, ToolServer
 
 
@@ -22,3 +23,8 @@ def start_agent(start_gateway, server):
         return Agent(await start_gateway(**keys), server)
 
     return start
+
+
+@pytest.fixture
+async def hook(start_target):
+    return HookServer(await start_target())

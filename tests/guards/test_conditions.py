@@ -206,3 +206,16 @@ async def test_a_parameter_header_must_say_what_the_rule_saw(start_gateway, serv
     call = stateless(rpc.call("read", {"env": "dev", "dry_run": True}))
     assert (await gateway.post(SERVER, call, headers=headers)).status == status
     assert len(server.calls) == (status == 200)
+
+
+async def test_parsed_values_count_in_the_memory_budget(start_gateway, server):
+    gateway = await start_gateway(rules=[deny("false")], maxBodyBytes=200_000, maxBufferedBytes=4_000_000)
+    assert (await gateway.post(SERVER, rpc.call("append", {"rows": [0] * 15_000}))).status == 200
+    assert (await gateway.post(SERVER, rpc.call("read", {"rows": [0] * 15_000}))).status == 503
+    assert (await gateway.post(SERVER, rpc.call("read", {"rows": [0] * 8000}))).status == 200
+
+
+async def test_a_condition_sees_a_tokens_claims(start_gateway, issuer):
+    gateway = await start_gateway(jwt=issuer.config, rules=[deny('!("mfa" in claims.amr)')])
+    keys = [issuer.token(amr=["pwd", "mfa"]), issuer.token(amr=["pwd"]), BOB]
+    assert [(await gateway.post(SERVER, rpc.call("read"), key=key)).status for key in keys] == [200, 403, 403]
