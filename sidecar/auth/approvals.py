@@ -1,10 +1,279 @@
-"""Requests for approval, which the fleet shares."""
+"""Requests for approval, which the fleet shares: making, deciding and spending them.
 
+An approval runs at most one call. A compare-and-set settles a race between calls. Against a store that goes
+back in time, each request names the store's generation, and every replica remembers what was spent.
+"""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from sidecar.auth import approval_lists
+from sidecar.auth.approval_lists import Approval, ApprovalLists, Entries
+from sidecar.auth.callers import Caller
 from sidecar.auth.encryption import Cipher
-from sidecar.store.interface import Store
-from sidecar.store.records import Records
+from sidecar.protocol.refusal import Refusal
+from sidecar.store.interface import Store, StoreDown
+from sidecar.store.records import CollectionFull, Records
+
+MAX_OPEN_PER_USER = 50
+MAX_ARGUMENT_BYTES = 128 * 1024
+MAX_SPENT = 10_000
+CLAIM_SECONDS = 10.0
+ROUND_SECONDS = 600.0  # The least time that a client has to give an approved call the input that it asks for.
+
+
+class Wanted(NamedTuple):
+    """A call that needs an approval."""
+
+    caller: Caller
+    server: str
+    tool: str
+    arguments: bytes  # Canonical JSON.
+    rule: str
+    approvers: tuple[str, ...]
+    round: str  # A digest of its `requestState`, if it answers a server's request for input.
+
+    @property
+    def digest(self) -> str:
+        subject = json.dumps([self.caller.id, self.server, self.tool, sorted(self.approvers)])
+        return hashlib.sha256(subject.encode() + self.arguments).hexdigest()
+
+
+class Requested(NamedTuple):
+    approvals: list[Approval]  # One for each call. After a denial, only those that are denied.
+    created: list[Approval]
+    is_claimed: bool = False  # All are approved, and kept for this request to `spend` or `release`.
 
 
 class Approvals:
+    """Create it before the records are started. Every async method but `release` may raise StoreDown."""
+
     def __init__(self, records: Records, store: Store, cipher: Cipher) -> None:
+        self.lists = ApprovalLists(records, store, cipher)
+        self.counts = Counter[str]()  # Of what this replica did: requested, approved, denied and used.
+        self._spent = records.replicated("spent-approvals", max_size=MAX_SPENT, drop_oldest=True)
         self._records = records
+        self._now = store.now
+
+    async def request(self, calls: Sequence[Wanted], expires_in: float) -> Requested:
+        """Join or make the request for each of one user's calls, which must all differ."""
+        digests = [each.digest for each in calls]
+        drafts: dict[str, Approval] = {}  # By digest. Their arguments are stored.
+        outcome = Requested([], [])
+
+        async def join(entries: Entries, generation: str) -> None:
+            nonlocal outcome
+            self._drop_spent(entries)
+            found = [_match(entries, digest, each.round) for digest, each in zip(digests, calls, strict=True)]
+            if denied := [each for each in found if each and each.state == "denied"]:
+                outcome = Requested(denied, [])
+                return
+            _check_room(entries, found.count(None))
+            approvals, created = [], []
+            for digest, wanted, approval in zip(digests, calls, found, strict=True):
+                if approval is None:
+                    if digest not in drafts:
+                        drafts[digest] = self._draft(wanted, expires_in)
+                        await self.lists.put_arguments(drafts[digest], wanted.arguments)
+                    created.append(approval := drafts[digest]._replace(generation=generation))
+                approvals.append(approval)
+            now = self._now()
+            is_free = all(each.state != "pending" and each.claimed_until <= now for each in approvals)
+            if is_free:
+                approvals = [each._replace(claimed_until=now + CLAIM_SECONDS) for each in approvals]
+            entries.update((each.id, each) for each in approvals)
+            outcome = Requested(approvals, created, is_free)
+
+        try:
+            await self.lists.edit(approval_lists.key_of_user(calls[0].caller.id), join)
+        except (CollectionFull, Refusal) as error:
+            await self.lists.delete_arguments(each.id for each in drafts.values())
+            message = "The gateway holds too many requests for approval. Ask the approvers to decide some."
+            raise error if isinstance(error, Refusal) else Refusal(503, "approvals_full", message) from None
+        unused = {each.id for each in drafts.values()} - {each.id for each in outcome.created}
+        await self.lists.delete_arguments(unused)
+        self.counts["requested"] += len(outcome.created)
+        return outcome
+
+    async def spend(self, claimed: Sequence[Approval]) -> bool:
+        """Use up all of these, or none. Only after True may their calls be sent."""
+        is_spent = False
+
+        async def use(entries: Entries, generation: str) -> None:
+            nonlocal is_spent
+            self._drop_spent(entries)
+            if is_spent := all(_is_unspent(entries.get(each.id), each) for each in claimed):
+                for each in claimed:
+                    del entries[each.id]
+                    entries[each.id] = each._replace(state="used", next_round="", claimed_until=0.0)
+
+        await self._records.refresh()
+        await self.lists.edit(approval_lists.key_of_id(claimed[0].id), use)
+        if not is_spent:
+            return False
+        lifetime = max(*(each.expires_at - self._now() for each in claimed), 1.0)
+        try:
+            marks = [self._spent.new({}, id=_mark(each), expires_in=lifetime) for each in claimed]
+            await self._records.write(add=marks)
+        except ValueError:  # Another replica has just put back the proof that it was spent.
+            return False
+        self.counts["used"] += sum(not each.round for each in claimed)
+        return True
+
+    async def release(self, claimed: Sequence[Approval]) -> None:
+        """Let another call have these at once. The claim also lapses by itself."""
+
+        async def unclaim(entries: Entries, generation: str) -> None:
+            for each in claimed:
+                if entries.get(each.id) == each:
+                    entries[each.id] = each._replace(claimed_until=0.0)
+
+        with suppress(StoreDown):
+            await self.lists.edit(approval_lists.key_of_id(claimed[0].id), unclaim)
+
+    async def allow_round(self, spent: Approval, round: str) -> None:
+        """The server has asked for input, so let one retry that has this `requestState` go on."""
+
+        async def reopen(entries: Entries, generation: str) -> None:
+            entries.pop(spent.id, None)
+            entries[spent.id] = spent._replace(
+                state="used",
+                generation=generation,
+                expires_at=max(spent.expires_at, self._now() + ROUND_SECONDS),
+                claimed_until=0.0,
+                round=spent.round + 1,
+                next_round=round,
+            )
+
+        await self.lists.edit(approval_lists.key_of_id(spent.id), reopen)
+
+    async def decide(self, caller: Caller, id: str, *, approves: bool, comment: str) -> Approval:
+        decided: list[Approval] = []
+
+        async def record(entries: Entries, generation: str) -> None:
+            self._drop_spent(entries)
+            if (approval := entries.pop(id, None)) is None:
+                raise unknown_approval()
+            if refusal := objection(caller, approval):
+                raise refusal
+            entries[id] = approval._replace(
+                state="approved" if approves else "denied",
+                generation=generation,
+                decided_by=caller.name,
+                decided_at=self._now(),
+                comment=comment,
+            )
+            decided.append(entries[id])
+
+        await self.lists.edit(approval_lists.key_of_id(id), record)
+        self.counts[decided[-1].state] += 1
+        return decided[-1]
+
+    def _drop_spent(self, entries: Entries) -> None:
+        """Those that the store has brought back."""
+        for each in list(entries.values()):
+            if (each.is_open or each.next_round) and self._spent.get(_mark(each)):
+                del entries[each.id]
+
+    def _draft(self, wanted: Wanted, expires_in: float) -> Approval:
+        caller, now = wanted.caller, self._now()
+        return Approval(
+            id=approval_lists.new_id(caller.id),
+            user_id=caller.id,
+            user=caller.name,
+            server=wanted.server,
+            tool=wanted.tool,
+            rule=wanted.rule,
+            approvers=wanted.approvers,
+            digest=wanted.digest,
+            size=len(wanted.arguments),
+            generation="",
+            created_at=now,
+            expires_at=now + expires_in,
+        )
+
+
+def may_decide(caller: Caller, approvers: Sequence[str]) -> bool:
+    """Whether a caller may decide other users' requests under a rule with these approvers."""
+    return _lacks_standing(caller) is None and any(group in approvers for group in caller.group_names)
+
+
+def is_shown(caller: Caller, approval: Approval) -> bool:
+    """Anonymous callers are one user to the gateway, but must not read each other's arguments."""
+    is_own = approval.user_id == caller.id and not _is_anonymous(caller)
+    return is_own or may_decide(caller, approval.approvers)
+
+
+def objection(caller: Caller, approval: Approval) -> Refusal | None:
+    """Why this caller may not decide this request now, if they may not."""
+    if refusal := _lacks_standing(caller):
+        return refusal
+    # One person may call with a key and sign in with a token, which are two users of one name.
+    if caller.id == approval.user_id or caller.name.casefold() == approval.user.casefold():
+        return Refusal(403, "forbidden", "Nobody may decide their own call. Ask another approver.")
+    if not may_decide(caller, approval.approvers):
+        return Refusal(403, "forbidden", f"Only a member of {' or '.join(approval.approvers)} may decide.")
+    if approval.state != "pending":
+        return Refusal(409, "already_decided", f"This request has already been {approval.state}.")
+    return None
+
+
+def check_standing(caller: Caller) -> None:
+    """Refuse a caller who may decide nothing, whatever their groups."""
+    if refusal := _lacks_standing(caller):
+        raise refusal
+
+
+def unknown_approval() -> Refusal:
+    message = "There is no such request for approval. It may have expired. The same call makes a new one."
+    return Refusal(404, "unknown_approval", message)
+
+
+def store_unavailable() -> Refusal:
+    message = "The gateway cannot reach the store that holds approvals. Try again shortly."
+    return Refusal(503, "store_unavailable", message, retry_after=1)
+
+
+def _lacks_standing(caller: Caller) -> Refusal | None:
+    if _is_anonymous(caller):
+        return Refusal(
+            403, "forbidden", "An anonymous caller may not decide. Send an approver's key or token."
+        )
+    if caller.is_issued:  # Or an admin could make a key in an approver's name.
+        message = (
+            "A key that the admin API made may not decide. Sign in, or use a key from the configuration."
+        )
+        return Refusal(403, "forbidden", message)
+    return None
+
+
+def _is_anonymous(caller: Caller) -> bool:
+    return caller.scope.kind == "anonymous"
+
+
+def _match(entries: Entries, digest: str, round: str) -> Approval | None:
+    same = [each for each in entries.values() if each.digest == digest]
+    going_on = (each for each in same if round and each.next_round == round)
+    return next(going_on, None) or next((each for each in same if each.state != "used"), None)
+
+
+def _is_unspent(current: Approval | None, claimed: Approval) -> bool:
+    """Whose claim it has by now does not matter: a claim only spares the other calls their quota."""
+    return current is not None and current._replace(claimed_until=claimed.claimed_until) == claimed
+
+
+def _mark(approval: Approval) -> str:
+    return f"{approval.id}-{approval.round}"
+
+
+def _check_room(entries: Entries, added: int) -> None:
+    if added and added + sum(each.is_open for each in entries.values()) > MAX_OPEN_PER_USER:
+        message = (
+            f"A user may have {MAX_OPEN_PER_USER} requests for approval open at once. "
+            "Wait until some are denied, used or expired."
+        )
+        raise Refusal(429, "too_many_approvals", message)

@@ -10,6 +10,7 @@ A GET may also be a listening stream of Streamable HTTP. That has no `endpoint` 
 import asyncio
 import itertools
 from contextlib import suppress
+from functools import partial
 
 from sidecar.auth import seals
 from sidecar.frontends.mcp import McpFrontend
@@ -21,7 +22,7 @@ from sidecar.pipeline.pipeline import Pipeline
 from sidecar.pipeline.response import Downstream
 from sidecar.protocol import jsonrpc, mcp, sse
 from sidecar.protocol.headers import Headers
-from sidecar.protocol.jsonrpc import RequestId
+from sidecar.protocol.jsonrpc import Json, RequestId
 from sidecar.protocol.refusal import BadGateway, Refusal
 from sidecar.store.interface import Store
 from sidecar.store.mailbox import POLL_SECONDS, Mailbox
@@ -51,6 +52,8 @@ class McpSseFrontend(McpFrontend):
         if announced is None:
             raise BadGateway("bad_reply", f"The {server.title} announced an endpoint that is no URL.")
         await self.streams.register(call.sse_stream, exchange, announced)
+        if exchange.snapshot.guards[server].holders:
+            exchange.cleanups.append(partial(self._pipeline.holding.cancel_all, call))
         sealed = self._seal(exchange, server, "\n".join([call.sse_stream, *announced]), "endpoint")
         path = f"{exchange.snapshot.public_path}{server.route}/{POST_PREFIX}{sealed}"
         return sse.encode_text(path.encode(), event.other_lines)
@@ -66,6 +69,9 @@ class McpSseFrontend(McpFrontend):
         return exchange.response.send_refusal(
             refusal, refusal.status, call.body.rpc.refused(refusal, self.kind)
         )
+
+    async def send_on_stream(self, stream: str, message: Json) -> bool:
+        return await self.streams.deliver(stream, jsonrpc.dump(message))
 
     async def cancel_request(self, exchange: Exchange, id: RequestId, reason: str) -> None:
         call, attempt = exchange.call, exchange.attempt

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from sidecar.auth.callers import Caller
 from sidecar.health.tracker import HealthTracker
@@ -13,9 +14,15 @@ from sidecar.pipeline.attempt import Attempt
 from sidecar.pipeline.call import Call, Judge
 from sidecar.pipeline.errors import internal_error
 from sidecar.pipeline.exchange import Exchange
+from sidecar.pipeline.guard import Permit
+from sidecar.pipeline.holding import Holding
+from sidecar.pipeline.load import charged
+from sidecar.pipeline.response import Response
 from sidecar.pipeline.snapshot import Snapshot
+from sidecar.pipeline.streamed_reply import Discarded
 from sidecar.pipeline.target import Target
-from sidecar.protocol.refusal import Refusal
+from sidecar.protocol.headers import Headers
+from sidecar.protocol.refusal import BadGateway, Refusal
 from sidecar.resources.memory import MemoryBudget, OutOfMemory
 from sidecar.store.interface import Store
 from sidecar.store.pubsub import Bus
@@ -58,6 +65,8 @@ class Pipeline:
         self.on_finish: list[Callable[[RequestRecord], None]] = []  # Given each request that is logged.
         # For calls that outlive their request. Each is awaited when a block comes or a key goes.
         self.on_withdrawal: list[Callable[[Judge], Awaitable[None]]] = []
+        self.holding = Holding(store, bus, lambda: self.snapshot)
+        self.on_close.append(self.holding.close)
         self._admission = Admission(store, metrics)
         self._clock = store.now
         self._access_log = access_log
@@ -70,20 +79,47 @@ class Pipeline:
         self.active.add(exchange)
         return _Running(self, exchange, is_logged)
 
-    async def admit(self, exchange: Exchange, call: Call) -> tuple[Call, Attempt]:
-        """Run the guards, the breaker and the limits. Returns the call as the guards left it."""
+    async def admit(self, exchange: Exchange, call: Call, is_guarded: bool = False) -> tuple[Call, Attempt]:
+        """Run the guards, unless that is done, the breaker and the limits. Returns the call to send."""
         exchange.call = call
         exchange.response.may_refuse_in_band = True
-        if exchange.span:
+        if exchange.span and not is_guarded:
             exchange.target_headers |= exchange.span.start(call.body.rpc)
-        if guards := exchange.snapshot.guards.get(call.target):
+        if not is_guarded and (guards := exchange.snapshot.guards.get(call.target)):
             call = exchange.call = await guards.on_request(call)
+            if call.holds:
+                if call.sse_stream:
+                    raise _Detach(partial(self._proxy_detached, exchange, call))
+                return await self._admit_held(exchange, call)
+            if call.exempt and guards.holders and await self.holding.hear(exchange, call):
+                raise _Consumed
         attempt = self.attempt(call.target, call.caller, "traffic", call.endpoint, call.prefers_endpoint)
         exchange.attempt = attempt
         if not call.cancels:  # Before the limits, so that a call which the breaker refuses uses no quota.
             await attempt.check_breaker()
         await self._admission.admit(exchange, call.exempt, call)
         return call, attempt
+
+    async def _admit_held(self, exchange: Exchange, call: Call) -> tuple[Call, Attempt]:
+        """A person's agreement is spent last, so that the breaker or a limit does not waste it."""
+        permits: list[Permit] = []
+        try:
+            with self.holding.hold(exchange, call, permits) as held:
+                call = await exchange.snapshot.guards[call.target].on_hold(call, held)
+            admitted = await self.admit(exchange, call, is_guarded=True)
+            while permits:
+                await permits.pop(0).spend()
+            return admitted
+        finally:
+            for permit in permits:
+                await permit.release()
+
+    async def _proxy_detached(self, exchange: Exchange, call: Call) -> None:
+        call, attempt = await self._admit_held(exchange, call)
+        await forward.over_http(exchange, call, attempt, self.metrics)
+        if (status := exchange.record.status) >= 400:
+            message = f"The {call.target.title} answered the call with HTTP {status}. Connect again."
+            await exchange.frontend.refuse(exchange, BadGateway("upstream_failed", message))
 
     async def admit_local(self, exchange: Exchange, exempt: int) -> None:
         """Apply the caller's limits to a request that the gateway answers itself."""
@@ -136,6 +172,20 @@ class Pipeline:
             self._access_log.write(record)
 
 
+class _Consumed(Exception):
+    """The body was meant for the gateway, which has acted on it."""
+
+
+class _Detach(Exception):
+    """Accept the POST now, and do `work` after it.
+
+    An HTTP+SSE client sends one POST at a time, so while one is held it could neither answer nor cancel.
+    """
+
+    def __init__(self, work: Callable[[], Awaitable[None]]) -> None:
+        self.work = work
+
+
 class _Running:
     __slots__ = ("_exchange", "_is_logged", "_pipeline")
 
@@ -149,6 +199,13 @@ class _Running:
 
     async def __aexit__(self, _type: object, error: BaseException | None, _traceback: object) -> bool:
         exchange = self._exchange
+        if error and isinstance(error, _Detach):
+            exchange.response.send(202, Headers())
+            exchange.response = Response(Discarded(), exchange.record)
+            exchange.record.status = 0
+            exchange.move_to(None)
+            self._pipeline.holding.start(charged(self._continue(error.work)))
+            return True
         try:
             is_handled = error is None or await _handle_error(exchange, error)
             if is_handled and exchange.response.downstream.is_backed_up and not exchange.interruption:
@@ -159,6 +216,11 @@ class _Running:
                 self._pipeline.finish(exchange, self._is_logged)
             except Exception as bug:  # The reply has been sent, so it can only be logged.
                 internal_error(exchange.record.request_id, bug)
+
+    async def _continue(self, work: Callable[[], Awaitable[None]]) -> None:
+        async with self:
+            self._exchange.move_to(asyncio.current_task())
+            await work()
 
 
 async def _send_the_rest(exchange: Exchange) -> None:
@@ -178,6 +240,9 @@ async def _send_the_rest(exchange: Exchange) -> None:
 async def _handle_error(exchange: Exchange, error: BaseException) -> bool:
     """Tell the client why its request ended. False if the error must propagate, as when it hung up."""
     record, response = exchange.record, exchange.response
+    if isinstance(error, _Consumed):
+        response.send(202, Headers())
+        return True
     if isinstance(error, Refusal):
         refusal = error
         refusal.__context__ = refusal.__traceback__ = None  # They would hold the body in a cycle.

@@ -15,8 +15,11 @@ JSON = {"Content-Type": "application/json"}
 class Downstream(Protocol):
     """The connection to the client."""
 
-    sent: int
-    has_ended: bool
+    @property
+    def sent(self) -> int: ...
+
+    @property
+    def has_ended(self) -> bool: ...
 
     @property
     def is_backed_up(self) -> bool:

@@ -21,4 +21,6 @@ async def drain(listener: Listener, active: Collection[Exchange], grace: float) 
         for exchange in active:
             if exchange.record.is_listening or now() >= cut_at:
                 exchange.interrupt(stopping)
+            elif hasattr(exchange, "on_drain"):
+                exchange.on_drain()
         await asyncio.sleep(_POLL_SECONDS)

@@ -87,6 +87,12 @@ class Store(Protocol):
         Values are UTF-8, and b"" means no value.
         """
 
+    async def generation(self, *, checkpoint: bool = False) -> str:
+        """A text that changes whenever the store may have lost a write: at a flush, restart or failover.
+
+        After a `checkpoint`, running replicas also notice if the data is put back as it was before it.
+        """
+
     async def sync_health(self, writes: Mapping[str, tuple[bytes, bytes]], cursor: int) -> HealthChanges:
         """Write health records, and fetch those that changed since `cursor`.
 

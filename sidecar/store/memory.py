@@ -23,6 +23,7 @@ class MemoryStore:
         self._swept_at = 0.0
         self._records: dict[str, tuple[bytes, int]] = {}
         self._cursor = 0
+        self._generation = secrets.token_hex(8)
 
     async def start(self) -> None:
         pass
@@ -68,6 +69,9 @@ class MemoryStore:
             self._swept_at = now
             self._values = {key: entry for key, entry in self._values.items() if entry[1] > now}
         return found
+
+    async def generation(self, *, checkpoint: bool = False) -> str:
+        return self._generation
 
     async def sync_health(self, writes: Mapping[str, tuple[bytes, bytes]], cursor: int) -> HealthChanges:
         rejected = set()

@@ -5,17 +5,9 @@ from functools import partial
 from sidecar.frontends.sessions.client import Client
 from sidecar.frontends.sessions.peers import Packet, Peers
 from sidecar.pipeline.exchange import Exchange
-from sidecar.protocol.refusal import Refusal
+from sidecar.pipeline.holding import Cancelled
 
 _MAX_ID = 4096
-
-
-class Cancelled(Refusal):
-    outcome = "cancelled"
-    always_in_band = True
-
-    def __init__(self) -> None:
-        super().__init__(499, "cancelled", "The client cancelled this request.")
 
 
 class RunningRequests:

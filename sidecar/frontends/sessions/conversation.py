@@ -18,7 +18,7 @@ from sidecar.pipeline.call import Call
 from sidecar.pipeline.exchange import Exchange
 from sidecar.pipeline.mcp_attempt import McpAttempt
 from sidecar.pipeline.mcp_server import McpServer
-from sidecar.protocol import jsonrpc, mcp, mcp_compat
+from sidecar.protocol import jsonrpc, mcp, mcp_compat, mcp_confirm
 from sidecar.protocol.jsonrpc import Json
 from sidecar.protocol.mcp_client import is_logged
 from sidecar.protocol.refusal import Refusal
@@ -64,6 +64,7 @@ class Conversation:
             if (
                 document["method"] in _MAY_ASK
                 and (sealed := document["params"].get("requestState")) is not None
+                and not mcp_confirm.is_own(sealed)
             ):
                 self._state = (await self._seal()).open(sealed, self._sessions.store.now())
                 return call._replace(endpoint=self._state.endpoint or call.endpoint)
@@ -159,6 +160,8 @@ class Conversation:
 
     async def _send_for_stateless(self, request: McpRequest) -> Json:
         state, profile = self._state, self._client.profile
+        if not state and mcp_confirm.is_own(request.params.get("requestState")):  # No guard has taken it.
+            request = request._replace(params=input_rounds.without_round(request.params))
         if state and state.call:
             return await self._resume(state, request)
         if state and state.awaits_urls:

@@ -107,7 +107,7 @@ class Sessions:
         client = await self._open(exchange, place)
         if not is_request:
             await pass_on(client)  # First, because it counts the messages against the caller's limits.
-            return self.peers.run(self._take_all(client, document))
+            return self.peers.run(self._take_all(exchange, client, document))
         self._running.add(client, exchange, message["id"])
         if method in _SETTINGS:
             return _answer(exchange, await self._change_setting(exchange, body, client, open_view, message))
@@ -162,13 +162,14 @@ class Sessions:
         settings = await self._settings.of_open_session(client)
         return client._replace(log_level=settings.log_level) if settings.log_level else client
 
-    async def _take_all(self, client: Client, document: object) -> None:
+    async def _take_all(self, exchange: Exchange, client: Client, document: object) -> None:
         """Act on the notifications and responses in a body."""
         for message in document if isinstance(document, list) else [document]:
             if not mcp_dispatch.is_message(message):
                 continue
             if "method" not in message:
-                await self.answers.deliver(client, message)
+                if not await self._pipeline.holding.take_answer(exchange, message):
+                    await self.answers.deliver(client, message)
             elif message["method"] == mcp.CANCELLED:
                 await self._running.cancel(client, messages.params(message).get("requestId"))
             elif message["method"] == mcp.ROOTS_CHANGED:

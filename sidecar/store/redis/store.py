@@ -1,6 +1,7 @@
 """The shared store. It uses Redis, and falls back to this replica's own counts while Redis is down."""
 
 import asyncio
+import hashlib
 import logging
 import secrets
 import time
@@ -27,6 +28,7 @@ _MAX_BATCH_SIZE = 200  # Keeps any one script short.
 
 _HEARTBEAT = Script("heartbeat")
 _COMPARE_AND_SET = Script("compare_and_set")
+_GENERATION = Script("generation")
 _HEALTH = Script("health")
 
 # A future resolves to None if Redis gave no decision.
@@ -55,6 +57,7 @@ class RedisStore:
         self._tasks: set[asyncio.Task[None]] = set()
         self._monitor_task: asyncio.Task[None] | None = None
         self._went_down = asyncio.Event()
+        self._lacks_info = False
 
     async def start(self) -> None:
         await self._recover()
@@ -134,6 +137,16 @@ class RedisStore:
             _COMPARE_AND_SET, [key], (old.decode(), new.decode(), int(seconds * 1000) + 1)
         )
         return found
+
+    async def generation(self, *, checkpoint: bool = False) -> str:
+        epoch, history = await self._run(_GENERATION, [], (checkpoint,))
+        if not (history or self._lacks_info):
+            self._lacks_info = True
+            log.warning(
+                "Redis does not allow INFO, so only running replicas can notice a rollback of approvals. "
+                "Add +info to the gateway's ACL"
+            )
+        return hashlib.sha256(epoch + history).hexdigest()[:16]
 
     async def sync_health(self, writes: Mapping[str, tuple[bytes, bytes]], cursor: int) -> HealthChanges:
         rows = [(key, old.decode(), new.decode()) for key, (old, new) in writes.items()]

@@ -1,0 +1,174 @@
+"""The requests on this replica that wait for a person, and the news for them from any replica."""
+
+import asyncio
+import hashlib
+import json
+import logging
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from sidecar.pipeline.call import Call
+from sidecar.pipeline.exchange import Exchange
+from sidecar.pipeline.guard import Permit
+from sidecar.pipeline.held_request import HeldRequest, askable_key, open_question_id
+from sidecar.pipeline.snapshot import Snapshot
+from sidecar.protocol import mcp, mcp_confirm
+from sidecar.protocol.jsonrpc import Json
+from sidecar.protocol.refusal import Refusal
+from sidecar.store.interface import Store, StoreDown
+from sidecar.store.pubsub import Bus
+
+log = logging.getLogger(__name__)
+
+MAX_WAITING = 2000
+MAX_WAITING_PER_USER = 100
+_TOPIC = "holds.v1"
+_CONNECT_SECONDS = 1.0
+_STREAM_SECONDS = 86_400  # How long it is remembered that an HTTP+SSE client can be asked.
+_MAX_REASON = 200
+
+
+class Cancelled(Refusal):
+    outcome = "cancelled"
+    always_in_band = True
+
+    def __init__(self) -> None:
+        super().__init__(499, "cancelled", "The client cancelled this request.")
+
+
+class Holding:
+    """It subscribes to the bus at first use. A request that misses a decision finds it at its next check."""
+
+    def __init__(self, store: Store, bus: Bus, snapshot: Callable[[], Snapshot]) -> None:
+        self.store = store
+        self.snapshot = snapshot
+        self.waiting = 0
+        self._bus = bus
+        self._by_user: dict[str, set[HeldRequest]] = {}
+        self._jobs: set[asyncio.Task[None]] = set()
+        self._is_subscribed = False
+        self._connected = asyncio.Event()
+
+    @contextmanager
+    def hold(self, exchange: Exchange, call: Call, permits: list[Permit]) -> Iterator[HeldRequest]:
+        if not self._is_subscribed:
+            self._is_subscribed = True
+            self._bus.subscribe(_TOPIC, self._receive, self._connected.set)
+        held, own = (
+            HeldRequest(self, exchange, call, permits),
+            self._by_user.setdefault(call.caller.id, set()),
+        )
+        own.add(held)
+        try:
+            yield held
+        finally:
+            self.waiting -= held.has_place
+            held.close()
+            own.remove(held)
+            if not own:
+                del self._by_user[call.caller.id]
+
+    def take_place(self, held: HeldRequest) -> bool:
+        """Count a request among those that wait, if there is room. Until it has to wait, it needs none."""
+        if not held.has_place and self.waiting < MAX_WAITING:
+            others = sum(each.has_place for each in self._by_user[held.call.caller.id])
+            held.has_place = others < MAX_WAITING_PER_USER
+            self.waiting += held.has_place
+        return held.has_place
+
+    async def ready(self) -> None:
+        """Give a new subscription a moment, so that the answer to a question is not lost."""
+        if not self._bus.is_listening:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._connected.wait(), _CONNECT_SECONDS)
+
+    async def wake(self, user: str) -> None:
+        """Something that this user's requests wait for has been decided."""
+        await self._broadcast({"kind": "wake", "user": user})
+
+    async def hear(self, exchange: Exchange, call: Call) -> bool:
+        """Act on what a client says of its held calls. True if it was meant for the gateway alone."""
+        message = call.body.rpc.only if call.body.rpc else None
+        if message is None:
+            if call.cancels:
+                self.cancel_all(call)
+            return False
+        document = await call.body.document()
+        match document:
+            case {"method": mcp.CANCELLED, "params": {"requestId": str() | int() | float() as id}}:
+                await self._broadcast(_cancel(call) | {"id": _digest(id)})
+            case {"method": "initialize"} if call.sse_stream and mcp_confirm.declares_elicitation(document):
+                with suppress(StoreDown):
+                    await self.store.compare_and_set(askable_key(call), b"", b"1", _STREAM_SECONDS)
+        return message.is_response and await self.take_answer(exchange, document)
+
+    async def take_answer(self, exchange: Exchange, response: Json) -> bool:
+        """Pass a client's response to the request that asked, if it answers the gateway's own question."""
+        keys = exchange.snapshot.seal_keys or self.store.seal_keys
+        if (question := open_question_id(keys, response.get("id"), exchange.caller.id)) is None:
+            return False
+        match response:
+            case {"result": {"action": str(action)}}:
+                answer: Json = {"result": {"action": action[:_MAX_REASON]}}
+            case {"error": {"message": str(text)}}:
+                answer = {"error": {"message": text[:_MAX_REASON]}}
+            case _:
+                answer = {"error": {"message": "Its answer has no action."}}
+        news = {"kind": "answer", "user": exchange.caller.id, "question": question, "answer": answer}
+        await self._broadcast(news)
+        return True
+
+    def cancel_all(self, call: Call) -> None:
+        """End the held requests of this call's session or HTTP+SSE stream, which has ended."""
+        self.start(self._broadcast(_cancel(call)))
+
+    def start(self, job: Coroutine[Any, Any, None]) -> None:
+        """Run work that outlives its request. It must end by itself, and is cancelled at close."""
+        self._jobs.add(task := asyncio.create_task(job))
+        task.add_done_callback(self._forget)
+
+    async def close(self) -> None:
+        for job in self._jobs:
+            job.cancel()
+        await asyncio.gather(*self._jobs, return_exceptions=True)
+
+    def _forget(self, job: asyncio.Task[None]) -> None:
+        self._jobs.discard(job)
+        if not job.cancelled() and (error := job.exception()):
+            log.error("Work for a held call failed", exc_info=error)
+
+    async def _broadcast(self, news: Json) -> None:
+        self._act(news)
+        await self._bus.publish(_TOPIC, json.dumps(news | {"from": self._bus.address}).encode())
+
+    def _receive(self, data: bytes) -> None:
+        if (news := json.loads(data))["from"] != self._bus.address:
+            self._act(news)
+
+    def _act(self, news: Json) -> None:
+        for held in self._by_user.get(news["user"], ()):
+            if news["kind"] == "wake":
+                held.wake()
+            elif news["kind"] == "answer":
+                held.take_answer(news["question"], news["answer"])
+            elif news["kind"] == "cancel" and _is_cancelled(held.call, news):
+                held.exchange.interrupt(Cancelled())
+
+
+def _cancel(call: Call) -> Json:
+    return {"kind": "cancel", "user": call.caller.id, "conversation": _conversation(call)}
+
+
+def _is_cancelled(call: Call, news: Json) -> bool:
+    return news["conversation"] == _conversation(call) and (
+        "id" not in news or any(_digest(hold.message.id) == news["id"] for hold in call.holds)
+    )
+
+
+def _conversation(call: Call) -> str:
+    return _digest([call.target.key, call.sse_stream or call.headers.get(mcp.SESSION_HEADER, "")])
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:32]
