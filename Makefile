@@ -13,12 +13,14 @@ RELEASE_STAMP := .tools/released/$(RELEASE).installed
 IMAGE_PYTHON := $(shell sed -n 's/^ARG BASE=.*python:\([0-9.]*\).*/\1/p' Dockerfile)
 IMAGE_ENV := .tools/python-$(IMAGE_PYTHON)
 
+CLUSTER_TESTS := tests/deploy/test_chart_install.py
+
 BIN := .venv/bin
 # The test programs that .ci/run installs from conda-forge.
 export PATH := $(CURDIR)/.tools/conda/bin:$(PATH)
 PATH_WITH_NODE = $(CURDIR)/.tools/node/bin:$(PATH)
 
-.PHONY: bench help setup released npm-servers demo demo-fleet screenshot test test-tls conformance lint format dashboards values-schema benchmark-list benchmark-memory benchmark-pages benchmark-parsers overload soak fuzz constraints clean
+.PHONY: bench help setup released npm-servers demo demo-fleet screenshot test test-cluster test-tls conformance lint format dashboards values-schema benchmark-list benchmark-memory benchmark-pages benchmark-parsers overload soak fuzz constraints clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-18s %s\n", $$1, $$2}' Makefile
@@ -43,7 +45,10 @@ screenshot: .venv/.installed ## Make docs/admin.png from the demo fleet; needs C
 	$(BIN)/python -m examples.fleet.screenshot
 
 test: setup ## Run the tests; PYTEST_ARGS passes arguments to pytest
-	$(BIN)/python -m pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder $(PYTEST_ARGS)
+	$(BIN)/python -m pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder --ignore $(CLUSTER_TESTS) $(PYTEST_ARGS)
+
+test-cluster: .venv/.installed ## Install and upgrade the chart on a Kubernetes API server; needs it, etcd and Helm
+	$(BIN)/python -m pytest $(CLUSTER_TESTS) $(PYTEST_ARGS)
 
 test-tls: $(IMAGE_ENV)/.installed ## Run the TLS tests on the image's Python; needs micromamba
 	$(IMAGE_ENV)/bin/python -m pytest tests/network/test_tls_*.py tests/e2e/test_tls_targets.py $(PYTEST_ARGS)

@@ -1,6 +1,8 @@
 """Gateways, Redis and the test hook, started from the manifests' own arguments, variables and files."""
 
 import contextlib
+import re
+import shlex
 import subprocess
 
 import aiohttp
@@ -10,7 +12,8 @@ from tests.deploy.support.chart import FULLNAME, GITOPS, NAMESPACE, Objects, man
 from tests.deploy.support.pods import Pod
 from tests.support import rpc
 from tests.support.certificates import self_signed
-from tests.support.processes import running
+from tests.support.forks import GATEWAY, forked
+from tests.support.processes import CHECKOUT, COMMAND, running
 from tests.support.redis_server import RedisServer
 from tests.support.waiting import wait_until
 
@@ -184,6 +187,29 @@ async def test_the_gitops_values_serve_with_no_admin_key_in_the_secret(target, h
     secrets = {"sidecar-credentials": {"session-secret": "s" * 32, "redis-password": "p"}}
     with fleet_of(objects, secrets) as (_, [gateway]):
         assert await (await http.post(f"{gateway.url}/mcp/tools", json=rpc.call())).json() == rpc.result()
+
+
+async def test_after_the_manuals_steps_gateways_with_a_first_encryption_key_keep_the_stored_keys(http):
+    values = {"config": {"redis": PATIENT}, "adminUser": {"write": True}, "replicaCount": 1}
+    own = {"encryptionKey": {"existingSecret": "mine"}}
+    installed, upgraded = render(values), render(values | own)
+    secrets = {FULLNAME: installed.secret(), "mine": {"encryption-key": "k" * 64}}
+    script = re.search(r"-- sh -c '(.*?)' < key", (CHECKOUT / "docs/deploying.md").read_text(), re.DOTALL)[1]
+
+    with fleet_of(installed) as (redis, [old]):
+        admin = bearer(installed.secret()["admin-key"])
+        made = await http.post(f"{old.url}/admin/api/keys", json={"user": "admin"}, headers=admin)
+        key = bearer((await made.json())["key"])
+
+        sidecar = shlex.join(forked(COMMAND, GATEWAY))
+        script = f'sidecar() {{ {sidecar} "$@"; }}; {script.replace("/tmp/", "")}'
+        typed = f"{secrets['mine']['encryption-key']}\n".encode()
+        subprocess.run(["sh", "-c", script], input=typed, env=old.env, cwd=old.directory, check=True)
+
+        services = {f"{FULLNAME}-redis:6379": redis.address}
+        with Pod(upgraded, upgraded.pod()["spec"], services=services, secrets=secrets) as new:
+            assert "encryptionKey" in upgraded.config
+            assert (await http.get(f"{new.url}/v1/agents", headers=key)).status == 200
 
 
 async def test_with_tls_the_probes_helm_test_and_a_scrape_all_get_through(tmp_path, http):

@@ -33,7 +33,7 @@ SDKS = (
     "mcp.server.mcpserver",
     "uvicorn",
 )
-BALANCER = ("tests.support.balancer",)
+AIOHTTP = ("aiohttp.web",)
 
 _CHECKOUT = Path(__file__).parents[2]
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "LD_", "MALLOC_", "SSL_")
@@ -86,7 +86,9 @@ def _modules_for(arguments):
         case ["-m", "sidecar", *_] | [no_shedding.__file__, *_]:
             return GATEWAY
         case ["-m", "tests.support.balancer", *_]:
-            return BALANCER
+            return AIOHTTP
+        case [script, *_] if script.endswith("benchmarks/soak/endpoint.py"):
+            return AIOHTTP
         case ["-m", module, *_] if re.fullmatch(r"tests\..*\.sdk_\w+|mcp_everything_server", module):
             return SDKS
     return None

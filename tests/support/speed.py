@@ -1,7 +1,6 @@
 """A pytest plugin that makes the suite faster."""
 
 import fcntl
-import functools
 import gc
 import os
 import sys
@@ -41,22 +40,6 @@ def pytest_make_collect_report(collector):
 
 def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: not item.nodeid.startswith(SLOW_DIRECTORIES))
-
-
-@pytest.hookimpl(optionalhook=True)
-def pytest_xdist_make_scheduler(config, log):
-    """Give one worker all the files that use `sdk_clients`, so that those processes start once."""
-    from xdist.scheduler import LoadFileScheduling
-
-    @functools.cache
-    def group_of(file):
-        return "sdk_clients" if b"sdk_clients" in (config.rootpath / file).read_bytes() else file
-
-    class Scheduling(LoadFileScheduling):
-        def _split_scope(self, nodeid):
-            return group_of(super()._split_scope(nodeid))
-
-    return Scheduling(config, log) if config.getvalue("dist") == "loadfile" else None
 
 
 def pytest_configure(config):

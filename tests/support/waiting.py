@@ -9,16 +9,18 @@ PATIENCE = 10.0
 
 async def wait_until(condition, timeout=PATIENCE):
     """Poll a plain or async function, and return its first true value."""
-    deadline = asyncio.get_running_loop().time() + timeout
+    now = asyncio.get_running_loop().time
+    start = now()
     while True:
         value = condition()
         if inspect.isawaitable(value):
             value = await value
         if value:
             return value
-        if asyncio.get_running_loop().time() > deadline:
+        waited = now() - start
+        if waited > timeout:
             raise AssertionError(f"Still false after {timeout} s: {inspect.getsource(condition).strip()}")
-        await asyncio.sleep(0.005)
+        await asyncio.sleep(min(0.005 + waited / 20, 0.03))  # Many conditions make a request.
 
 
 async def forever():

@@ -32,7 +32,11 @@
 
 {{/* The data of the generated Secret as it is in the cluster, as JSON. Empty under `helm template`. */}}
 {{- define "sidecar.keptSecrets" -}}
-{{ (lookup "v1" "Secret" .Release.Namespace (include "sidecar.fullname" .)).data | default dict | toJson }}
+{{- /* Most templates need it, and each lookup is a request to the API server. */}}
+{{- if not (hasKey . "KeptSecrets") }}
+  {{- $_ := set . "KeptSecrets" (lookup "v1" "Secret" .Release.Namespace (include "sidecar.fullname" .)).data }}
+{{- end }}
+{{- .KeptSecrets | default dict | toJson }}
 {{- end }}
 
 {{/* A pod annotation that rolls the gateways when an upgrade generates the admin's key, which running pods lack. */}}
