@@ -1,25 +1,23 @@
 """Giving the link that connects an account as a URL elicitation, to a client that takes one."""
 
 import asyncio
-import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from sidecar.credentials.oauth.user_accounts import AccountCredentials
 from sidecar.credentials.per_user import ConsentNeeded
+from sidecar.frontends.account_changes import AccountChanges
 from sidecar.frontends.sessions import input_rounds
+from sidecar.frontends.sessions.client import Client
 from sidecar.pipeline.call import RequestBody
-from sidecar.pipeline.catalog import Catalog
 from sidecar.pipeline.exchange import Exchange
 from sidecar.protocol import json_skim, jsonrpc
 from sidecar.protocol.jsonrpc import Json
 from sidecar.protocol.mcp_client import ClientProfile
 from sidecar.protocol.refusal import Refusal
 from sidecar.resources import pacing
-from sidecar.store.interface import StoreDown
 
 WAIT_SECONDS = 25.0  # Below the 30 s after which some clients and proxies give up.
-MAX_WAITING_PER_USER = 8
 _KEY = "sidecar-connect:"  # With the server's name, the question's key in `inputRequests`.
 _MAY_ASK = ("tools/call", "prompts/get", "resources/read")
 _ELICIT = "elicitation/create"
@@ -32,38 +30,39 @@ class _UrlRequired(Refusal):
 
     def __init__(self, needed: ConsentNeeded, params: Json) -> None:
         super().__init__(needed.status, needed.reason, needed.message, code=input_rounds.URL_REQUIRED)
-        self._own = needed.data | {"elicitations": [params | {"elicitationId": secrets.token_hex(8)}]}
+        self._own = needed.data | {"elicitations": [params]}
 
     def _data(self, kind: str) -> object:
         return self._own
 
 
 class AccountOffers:
-    def __init__(self, catalog: Catalog) -> None:
-        self._waiting: dict[str, dict[asyncio.Event, str]] = {}  # By user, with the server of each.
-        catalog.on_account_change.append(self._wake)
+    def __init__(self, changes: AccountChanges) -> None:
+        self._changes = changes
 
     async def serve(
         self,
         exchange: Exchange,
         body: RequestBody,
-        client: ClientProfile,
+        client: Client,
         send: Callable[[], Awaitable[None]],
     ) -> None:
         """Run `send`, and turn its ConsentNeeded into an elicitation where that is possible."""
         message = body.rpc and body.rpc.only
-        if not (message and message.expects_answer and message.method in _MAY_ASK and takes_urls(client)):
+        profile = client.profile
+        if not (message and message.expects_answer and message.method in _MAY_ASK and takes_urls(profile)):
             return await send()
         request_id = message.id
-        may_ask = not client.is_stateless or await self._take_answer(exchange, body)
+        may_ask = not profile.is_stateless or await self._take_answer(exchange, body)
         try:
             return await send()
         except ConsentNeeded as needed:
             name = str(needed.data["error"]["server"])
-            if not (may_ask and _account_credentials(exchange, name)):
+            if not (may_ask and (credentials := _account_credentials(exchange, name))):
                 raise
-            if not client.is_stateless:
-                raise _UrlRequired(needed, _elicitation(name, needed)) from None
+            if not profile.is_stateless:
+                id = self._changes.elicit(name, credentials, exchange.caller, client.conversation)
+                raise _UrlRequired(needed, _elicitation(name, needed) | {"elicitationId": id}) from None
             if exchange.response.has_begun:
                 raise
             question = {"method": _ELICIT, "params": _elicitation(name, needed)}
@@ -92,26 +91,10 @@ class AccountOffers:
 
     async def _until_connected(self, exchange: Exchange, name: str) -> None:
         """A client sends its answer when it opens the link, which is before the user has finished."""
-        credentials, caller = _account_credentials(exchange, name), exchange.caller
-        if credentials is None or len(self._waiting.get(caller.id, ())) >= MAX_WAITING_PER_USER:
-            return
-        waiting, changed = self._waiting.setdefault(caller.id, {}), asyncio.Event()
-        waiting[changed] = name
-        try:
-            with suppress(TimeoutError, StoreDown):
+        if credentials := _account_credentials(exchange, name):
+            with suppress(TimeoutError):
                 async with asyncio.timeout(WAIT_SECONDS):
-                    while (await credentials.account(caller)).state != "connected":
-                        await changed.wait()
-                        changed.clear()
-        finally:
-            del waiting[changed]
-            if not waiting:
-                del self._waiting[caller.id]
-
-    def _wake(self, user: str, server: str) -> None:
-        for changed, name in self._waiting.get(user, {}).items():
-            if name == server:
-                changed.set()
+                    await self._changes.until_connected(name, credentials, exchange.caller)
 
 
 def takes_urls(client: ClientProfile) -> bool:

@@ -10,12 +10,13 @@ from functools import partial
 from sidecar.credentials.oauth.user_accounts import AccountCredentials
 from sidecar.credentials.per_user import ConsentNeeded
 from sidecar.frontends import intake, mcp_base
+from sidecar.frontends.account_changes import AccountChanges
 from sidecar.frontends.account_offers import AccountOffers, takes_urls
 from sidecar.frontends.command import CommandFrontend
 from sidecar.frontends.mcp import McpFrontend, answer_without_credential
 from sidecar.frontends.sessions.client import Client, open_session
 from sidecar.pipeline.call import RequestBody
-from sidecar.pipeline.catalog import Catalog
+from sidecar.pipeline.catalog import METHODS, Catalog
 from sidecar.pipeline.exchange import Exchange
 from sidecar.pipeline.mcp_server import McpServer
 from sidecar.pipeline.snapshot import Snapshot
@@ -29,8 +30,8 @@ class AccountServers:
     def __init__(self, catalog: Catalog, served: CommandFrontend) -> None:
         self._served = served
         self._sessions = served.sessions
-        self._offers = AccountOffers(catalog)
-        catalog.on_account_change.append(served.sessions.listeners.tell_user)
+        self._changes = AccountChanges(catalog, served.sessions)
+        self._offers = AccountOffers(self._changes)
 
     @staticmethod
     def names(snapshot: Snapshot) -> set[str]:
@@ -48,13 +49,15 @@ class AccountServers:
             return await (self._served if has_own_session else proxy).serve(exchange, name, "")
         intake.check_proxyable(exchange, "")
         body = await mcp_base.read_body(exchange)
+        if exchange.record.method in METHODS.values():
+            await self._changes.catch_up(exchange.snapshot.controls.records)
         client = await _declared_client(body)
         if has_own_session or await _begins_own_session(exchange, server, client):
             open_view = partial(self._served.open_view, exchange, name)
             pass_on = partial(self._pass_on, exchange, server, body)
             return await self._sessions.serve(exchange, body, server.key, open_view, pass_on)
         return await self._offers.serve(
-            exchange, body, client, partial(proxy.serve_body, exchange, server, "", body)
+            exchange, body, Client(client), partial(proxy.serve_body, exchange, server, "", body)
         )
 
     def _has_own_session(self, exchange: Exchange, server: McpServer) -> bool:
@@ -71,7 +74,7 @@ class AccountServers:
     ) -> None:
         send = partial(self._served.call, exchange, server, body, client)
         try:
-            await self._offers.serve(exchange, body, client.profile, send)
+            await self._offers.serve(exchange, body, client, send)
         except ConsentNeeded as needed:
             if exchange.call is None or exchange.response.has_begun:
                 raise

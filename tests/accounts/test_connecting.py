@@ -21,7 +21,7 @@ from tests.support.gateway import ALICE, BOB
 from tests.support.openid_provider import OpenIdProvider
 from tests.support.processes import CHECKOUT, ServerProcess
 from tests.support.sdk_processes import CURRENT
-from tests.support.waiting import PATIENCE, wait_until
+from tests.support.waiting import PATIENCE
 
 LINK = "/connect/tracker"
 ROUTES = [("/mcp", "tracker_whoami"), ("/mcp/tracker", "whoami")]
@@ -92,13 +92,13 @@ async def official_client(url, mode, **options):
         if mode != "legacy":
             changes = aiter(await stack.enter_async_context(client.listen(tools_list_changed=True)))
 
-        async def changed():
+        async def changed(kind=types.ToolListChangedNotification):
             async with asyncio.timeout(PATIENCE):
                 if mode != "legacy":
                     return await anext(changes)
-                while not isinstance(await heard.get(), types.ToolListChangedNotification):
+                while not isinstance(message := await heard.get(), kind):
                     pass
-            return None
+                return message
 
         yield client, changed
 
@@ -144,7 +144,6 @@ async def test_a_user_connects_in_a_browser_and_the_clients_gain_the_tools(fleet
         assert (await fleet[0].request("DELETE", LINK)).status == 204
         for client, changed in ((new, new_changed), (old, old_changed)):
             await changed()
-            await wait_until(lambda: lists_only_connect(fleet))
             assert await names(client) == ["tracker_connect"]
     assert len(balanced.served) == 2
 
@@ -203,13 +202,19 @@ async def test_a_handshake_client_gets_a_url_elicitation(fleet, balanced, connec
         raise AssertionError
 
     await connect()  # So the session begins while there is a grant.
-    async with official_client(fleet.url + path, "legacy", elicitation_callback=never_called) as (client, _):
+    async with official_client(fleet.url + path, "legacy", elicitation_callback=never_called) as (
+        client,
+        heard,
+    ):
         await fleet[0].request("DELETE", LINK)
-        await wait_until(lambda: lists_only_connect(fleet))
+        assert await lists_only_connect(fleet)
         with pytest.raises(mcp.MCPError) as refused:
             await client.call_tool(tool)
+        await connect()
+        complete = await heard(types.ElicitCompleteNotification)
+        assert (await client.call_tool(tool)).content[0].text == "ann"
     [elicitation] = mcp.UrlElicitationRequiredError.from_error(refused.value.error).elicitations
-    assert elicitation.url == fleet.url + LINK
+    assert (elicitation.url, elicitation.elicitation_id) == (fleet.url + LINK, complete.params.elicitation_id)
 
 
 async def test_the_link_connects_whoever_opens_it(fleet, connect):
@@ -217,11 +222,15 @@ async def test_the_link_connects_whoever_opens_it(fleet, connect):
     assert await whoami(fleet[0]) == fleet.url + LINK
 
     await connect("ann")
-    await wait_until(lambda: knows_both(fleet))
+    assert [await whoami(each, key) for each in fleet for key in (ALICE, BOB)] == ["ann", "ben"] * 2
 
 
-async def knows_both(fleet):
-    return [await whoami(each, key) for each in fleet for key in (ALICE, BOB)] == ["ann", "ben"] * 2
+async def test_every_replica_lists_a_change_at_once(fleet, connect):
+    assert await lists_only_connect(fleet)
+    await connect()
+    assert [await listed(each) for each in fleet] == [["tracker_whoami"]] * 2
+    await fleet[0].request("DELETE", LINK)
+    assert await lists_only_connect(fleet)
 
 
 async def test_a_callback_works_only_in_the_browser_that_began_and_only_once(fleet, authorize, provider):
@@ -299,11 +308,7 @@ async def test_a_revoked_grant_brings_the_link_back(fleet, connect, provider, cl
     assert (await stream.next()).json["method"] == "notifications/tools/list_changed"
     assert await listed(fleet[1]) == ["tracker_connect"]
     await connect()
-    await wait_until(lambda: is_ann(fleet[0]))
-
-
-async def is_ann(gateway):
-    return await whoami(gateway) == "ann"
+    assert await whoami(fleet[0]) == "ann"
 
 
 async def test_a_server_that_is_added_later_is_offered(fleet, tracker):
@@ -334,7 +339,6 @@ async def test_toolsets_search_and_tool_rules_keep_the_connect_tool(fleet, conne
     assert (await call("call_tool", name="tracker_connect"))["consent_url"] == fleet.url + LINK
 
     await connect()
-    await wait_until(lambda: is_ann(fleet[0]))
     assert await listed(fleet[0], "/mcp/few") == ["tracker_whoami"]
     assert (await call("call_tool", name="tracker_connect"))["connected"] is True
 
@@ -347,7 +351,7 @@ async def test_the_consoles_disconnect_needs_its_form(fleet, connect):
     assert (await visitor.open(f"{LINK}/disconnect", form={"csrf": "guessed"})).status == 403
     assert await whoami(fleet[0]) == "ann"
     assert (await visitor.post(f"{LINK}/disconnect")).status == 303
-    await wait_until(lambda: lists_only_connect(fleet))
+    assert await lists_only_connect(fleet)
 
 
 async def test_the_store_and_the_log_hold_no_secret(fleet, authorize, provider, redis, caplog):

@@ -10,6 +10,7 @@ from aiohttp import web
 from yarl import URL
 
 from sidecar.network import tcp
+from tests.accounts.conftest import Fleet
 from tests.support import rpc
 from tests.support.fake_target import FakeTarget, succeed
 from tests.support.gateway import ALICE, BOB
@@ -21,6 +22,8 @@ CLIENT = {"clientId": "gw", "clientSecret": "secret-of-gw"}
 class FakeIssuer(FakeTarget):
     """The code and the access token are both the scopes to grant."""
 
+    shows_clients = False
+
     def __init__(self):
         super().__init__()
         self.handler, self.metadata, self.clients = self.answer, {}, set()
@@ -28,7 +31,11 @@ class FakeIssuer(FakeTarget):
     async def answer(self, arrival):
         if arrival.path == "/register":
             self.clients.add(id := f"client-{len(self.arrivals)}")
-            return web.json_response({"client_id": id, "client_secret": "registered-secret"}, status=201)
+            own = {"registration_client_uri": f"{self.url}/{id}", "registration_access_token": "reads-it"}
+            client = {"client_id": id, "client_secret": "registered-secret"}
+            return web.json_response(client | (own if self.shows_clients else {}), status=201)
+        if arrival.path.startswith("/client-"):
+            return web.Response(status=200 if arrival.path[1:] in self.clients else 401)
         if arrival.path == "/token":
             form, basic = dict(parse_qsl(arrival.body.decode())), arrival.headers.get("Authorization")
             client = b64decode(basic[6:]).decode().split(":")[0] if basic else form["client_id"]
@@ -107,7 +114,32 @@ async def test_the_fleet_registers_once_and_again_when_the_issuer_has_forgotten(
     assert issuer.paths.count("/register") == registrations
 
     issuer.clients.clear()
-    assert issuer.clients == set() and (await connect(fleet))["client_id"] not in first
+    assert (await connect(fleet))["client_id"] not in first
+
+
+async def test_a_registration_that_can_be_read_is_checked_before_the_first_failure(start, issuer):
+    issuer.shows_clients, fleet = True, await start()
+    first = (await connect(fleet))["client_id"]
+    assert (await connect(fleet))["client_id"] == first
+    issuer.clients.clear()
+    assert (await connect(fleet))["client_id"] != first
+
+
+async def test_one_replica_needs_no_redis(start_gateway, server):
+    keys = {"publicUrl": "http://127.0.0.1:8080", "encryptionKey": "0123456789abcdef" * 4}
+    fleet = Fleet(
+        [await start_gateway(mcpServers={"tracker": {"url": f"{server.url}/mcp", "oauth": {}}}, **keys)]
+    )
+    fleet.url = keys["publicUrl"]
+    await connect(fleet)
+    assert "result" in (await fleet[0].post("/mcp/tracker", rpc.call("read"))).json
+
+
+async def test_a_store_that_is_away_is_named(start, dead_url):
+    fleet = await start(redis={"address": dead_url.removeprefix("http://")})
+    reply = await fleet.visitor().open(LINK, key=ALICE)
+    assert (reply.status, "cannot reach its store" in reply.text) == (503, True)
+    assert (await fleet[0].request("DELETE", LINK)).status == 503
 
 
 async def test_an_issuers_outage_does_not_replace_the_registration(start, issuer):
@@ -129,6 +161,7 @@ async def test_an_https_gateway_names_its_own_metadata_document(start, issuer):
     document = (await fleet.visitor().open(asked["client_id"])).json
     assert (document["client_id"], document["redirect_uris"]) == (asked["client_id"], [asked["redirect_uri"]])
     assert asked["redirect_uri"] == "https://gateway.test/tools/oauth/callback"
+    assert (await fleet[0].get("/tools/client-metadata.json")).json == document
     assert "/register" not in issuer.paths
     assert "Secure" in (await fleet.visitor().open(LINK, key=ALICE)).headers["Set-Cookie"]
 

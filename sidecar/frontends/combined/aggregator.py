@@ -67,6 +67,10 @@ class Aggregator:
         """The servers that this caller may reach here, and that are not blocked."""
         return self._view.shown_servers
 
+    @property
+    def has_account_servers(self) -> bool:
+        return bool(self._view.directory.connect_tools.lists)
+
     async def resolve(self, request: Json) -> Resolution | None:
         """The server that answers a request, or None if the aggregator does. The caller checks access."""
         method, params = request.get("method"), request.get("params")
@@ -137,7 +141,7 @@ class Aggregator:
         view = self._view
         if server not in view.shown_servers:
             return None
-        if isinstance(tools := await view.fetch(server, TOOLS), ConsentNeeded):
+        if isinstance(tools := await view.fetch(server, TOOLS, name), ConsentNeeded):
             return server, tools
         with suppress(Unknown):
             owner, own_name = await name_owners.find(view, TOOLS, name)

@@ -7,13 +7,14 @@ from urllib.parse import unquote
 
 from sidecar.backends.interface import McpRequest
 from sidecar.frontends import intake, mcp_base, mcp_dispatch
+from sidecar.frontends.account_changes import AccountChanges
 from sidecar.frontends.account_offers import AccountOffers
 from sidecar.frontends.combined.aggregator import Aggregator, Aggregators
 from sidecar.frontends.combined.resolution import Resolution
 from sidecar.frontends.sessions.client import Client
 from sidecar.frontends.sessions.sessions import Sessions
 from sidecar.pipeline.call import RequestBody
-from sidecar.pipeline.catalog import Catalog
+from sidecar.pipeline.catalog import METHODS, Catalog
 from sidecar.pipeline.exchange import Exchange
 from sidecar.pipeline.load import charged
 from sidecar.pipeline.pipeline import Pipeline
@@ -32,8 +33,8 @@ class CombinedFrontend(mcp_base.McpFrontendBase):
         super().__init__(pipeline)
         self.sessions = Sessions(pipeline, "combined", catalog)
         self._aggregators = Aggregators(pipeline, catalog, self.sessions.origins)
-        self._offers = AccountOffers(catalog)
-        catalog.on_account_change.append(self.sessions.listeners.tell_user)
+        self._account_changes = AccountChanges(catalog, self.sessions)
+        self._offers = AccountOffers(self._account_changes)
 
     def target_label(self, snapshot: Snapshot, name: str = "", subpath: str = "") -> str:
         return ALL_TARGETS
@@ -63,11 +64,13 @@ class CombinedFrontend(mcp_base.McpFrontendBase):
 
     async def _pass_on(self, exchange: Exchange, body: RequestBody, toolset: str, client: Client) -> None:
         answer = partial(self._answer, exchange, body, toolset, client)
-        await self._offers.serve(exchange, body, client.profile, answer)
+        await self._offers.serve(exchange, body, client, answer)
 
     async def _answer(self, exchange: Exchange, body: RequestBody, toolset: str, client: Client) -> None:
         message, document = body.rpc and body.rpc.only, await body.document()
         aggregator = self._open(exchange, toolset, client)
+        if aggregator.has_account_servers and exchange.record.method in METHODS.values():
+            await self._account_changes.catch_up(self._pipeline.records)
         is_routed = message and message.expects_answer and not mcp_dispatch.is_unoffered(message.method)
         if message and is_routed and (resolution := await aggregator.resolve(document)):
             return await self._call_server(exchange, body, message, resolution, client)
