@@ -12,7 +12,9 @@ from yarl import URL
 from sidecar.network import tcp
 from tests.accounts.conftest import Fleet
 from tests.support import rpc
+from tests.support.certificates import Authority
 from tests.support.fake_target import FakeTarget, succeed
+from tests.support.forward_proxy import Tinyproxy
 from tests.support.gateway import ALICE, BOB
 
 LINK = "/connect/tracker"
@@ -252,6 +254,19 @@ async def test_only_a_private_server_leads_to_private_addresses(
 
     page = await failure(await start_fleet(url, proxy=False))
     assert ("private address" in page, not visits) == (is_public, is_public)
+
+
+async def test_the_servers_certificates_and_proxy_apply(start_fleet, start_target, tmp_path):
+    ca = Authority(tmp_path)
+    host, own = ca.issue("127.0.0.1", "IP"), ca.issue("gateway")
+    issuer = await start_target(FakeIssuer, tls=host.server_context())
+    server = await start_target(FakeServer, tls=host.server_context(client_ca=ca))
+    server.metadata["authorization_servers"] = [issuer.url]
+    files = {"caFile": ca.file, "certFile": str(own.cert_file), "keyFile": str(own.key_file)}
+    with Tinyproxy() as proxy:
+        await connect(await start_fleet(f"{server.url}/mcp", server=files | {"proxy": proxy.url}))
+        for each in (issuer, server):
+            assert len(proxy.requests_to(each.port)) == len(each.arrivals)
 
 
 async def test_the_operators_headers_go_only_to_the_server(start, server, issuer):
