@@ -14,6 +14,7 @@ import time
 
 from benchmarks.bad_tokens import cpu_seconds
 from sidecar.auth.controls import Controls
+from sidecar.auth.encryption import Cipher
 from sidecar.config import RedisConfig
 from sidecar.store.memory import MemoryStore
 from sidecar.store.pubsub import LocalBus
@@ -45,7 +46,7 @@ def start_gateway(stack, target, redis, **keys):
 async def store_records(redis, keys, blocks):
     """Returns the keys. Every kind of block is there, and none matches the calls that are measured."""
     records = Records(open_storage(RedisConfig(address=redis.address), None), LocalBus())
-    controls = Controls(records, MemoryStore())
+    controls = Controls(records, MemoryStore(), Cipher(()))
     await records.start()
     made = [controls.keys.new({"user": f"user-{number}", "groups": ["team"]}, None) for number in range(keys)]
     kinds = [
