@@ -6,6 +6,7 @@ from sidecar.cli.blocks import block, unblock
 from sidecar.cli.calls import calls
 from sidecar.cli.check import check
 from sidecar.cli.explain import explain
+from sidecar.cli.ignored import ignored
 from sidecar.cli.keys import keys
 from sidecar.cli.reset import reset
 from sidecar.cli.schema import schema
@@ -29,6 +30,7 @@ from sidecar.version import VERSION
         reset,
         explain,
         calls,
+        ignored,
         export,
         import_,
     ],

@@ -40,6 +40,8 @@ class AdminApi:
             Route("/admin/api/explain", self._explain, _READER),
             Route("/admin/api/changes", self._changes, _READER),
             Route("/admin/api/calls", self._calls, _READER),
+            Route("/admin/api/ignored", self._ignored, _READER),
+            _change("DELETE", "/admin/api/ignored/([^/]+)", self._remove_ignored),
         ]
 
     async def _targets(self, exchange: Exchange) -> None:
@@ -105,6 +107,12 @@ class AdminApi:
         found = await self._control.calls.search(exchange.snapshot, inputs.query(exchange, CallQuery))
         warnings = [] if exchange.snapshot.config.audit.calls else [_AUDIT_IS_OFF]
         exchange.response.send_json(found | answers.warn(exchange, warnings))
+
+    async def _ignored(self, exchange: Exchange) -> None:
+        exchange.response.send_json({"ignored": await self._control.ignored.all(exchange.snapshot)})
+
+    async def _remove_ignored(self, exchange: Exchange, id: str) -> None:
+        answers.send_done(exchange, await self._control.ignored.remove(exchange, id))
 
 
 def _change(method: str, pattern: str, handler: Callable[..., Awaitable[None]]) -> Route:

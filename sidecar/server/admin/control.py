@@ -6,6 +6,7 @@ from sidecar.server.admin.blocks import BlockChanges
 from sidecar.server.admin.calls import Calls
 from sidecar.server.admin.changes import Changes
 from sidecar.server.admin.explain import Explainer
+from sidecar.server.admin.ignored import IgnoredRecords
 from sidecar.server.admin.keys import KeyChanges
 from sidecar.server.admin.reset import Resets
 from sidecar.server.admin.status import Status
@@ -19,6 +20,7 @@ class Control:
         self.blocks = BlockChanges(self.changes)
         self.keys = KeyChanges(self.changes, controls.keys, pipeline.store.now)
         self.resets = Resets(self.changes, pipeline.records, pipeline.store, pipeline.health)
+        self.ignored = IgnoredRecords(self.changes, pipeline.records)
         self.explainer = Explainer(pipeline.store, pipeline.health)
         pipeline.on_reload.append(self.keys.note_users)
         pipeline.loops.append(self.keys.delete_departed_forever)

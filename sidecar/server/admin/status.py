@@ -37,7 +37,6 @@ class StoreState(NamedTuple):
     failure: str | None  # Why the records cannot be read.
     has_records: bool  # False until this replica has read them.
     is_durable: bool
-    ignored: list[str]  # The problems for which this replica has ignored a stored record.
     nearly_full: list[str]  # Collections.
 
 
@@ -58,7 +57,6 @@ class Status:
             records.failure,
             records.is_loaded,
             records.is_durable,
-            sorted(records.ignored),
             [name for name, used in records.used.items() if used >= _NEARLY_FULL],
         )
 

@@ -50,7 +50,8 @@ class RedisStorage:
         return Page(entries, Cursor(after, last_write, _text(token), size), bool(restarted))
 
     async def write(self, added: Sequence[bytes], removed: Sequence[bytes]) -> None:
-        await self._run(_WRITE, _REPLICATED_KEYS, (_texts(added), _texts(removed), secrets.token_hex(8)))
+        request = (_texts(added), list(map(_text_or_hex, removed)), secrets.token_hex(8))
+        await self._run(_WRITE, _REPLICATED_KEYS, request)
 
     async def get(self, collection: str, ids: Sequence[str], keep_until: float = 0) -> list[Stored]:
         keys = [f"index:{collection}", *(f"lookup:{collection}:{id}" for id in ids)]
@@ -102,6 +103,13 @@ def _text(data: bytes) -> str:
 
 def _texts(entries: Sequence[bytes]) -> list[str]:
     return [entry.decode() for entry in entries]
+
+
+def _text_or_hex(entry: bytes) -> str | list[str]:
+    try:
+        return entry.decode()
+    except UnicodeDecodeError:
+        return [entry.hex()]
 
 
 def _expected(entry: bytes | None) -> str | int | bool:

@@ -72,7 +72,10 @@ class SqliteStorage:
 
     async def write(self, added: Sequence[bytes], removed: Sequence[bytes]) -> None:
         def write(database: sqlite3.Connection) -> None:
-            database.executemany("DELETE FROM replicated WHERE entry = ?", zip(removed))
+            database.executemany(  # An entry that was edited by hand may have become text.
+                "DELETE FROM replicated WHERE entry IN (?, CAST(? AS TEXT))",
+                zip(removed, removed, strict=True),
+            )
             database.executemany("REPLACE INTO replicated (entry) VALUES (?)", zip(added))
 
         await self._run(write, writes=True)

@@ -9,7 +9,7 @@ from sidecar.auth import fingerprints
 from sidecar.pipeline.exchange import Exchange
 from sidecar.protocol.jsonrpc import Json
 from sidecar.protocol.refusal import Refusal
-from sidecar.server.admin import blocks, changes, inputs
+from sidecar.server.admin import blocks, changes, ignored, inputs
 from sidecar.server.admin.changes import Done
 from sidecar.server.admin.control import Control
 from sidecar.server.admin.keys import NewKey
@@ -44,6 +44,7 @@ class ActionPages:
             "keys/new": Action("key", self._create_key),
             "keys/delete": Action("delete_key", self._delete_key, self._find_key),
             "reset": Action("reset", self._reset),
+            "ignored/remove": Action("remove_ignored", self._remove_ignored, self._find_ignored),
         }
 
     async def show(self, action: Action, exchange: Exchange) -> None:
@@ -115,6 +116,12 @@ class ActionPages:
 
     async def _delete_key(self, exchange: Exchange, fields: Fields) -> Done:
         return await self._control.keys.delete(exchange, fields.get("id", ""))
+
+    async def _find_ignored(self, exchange: Exchange, fields: Fields) -> Json:
+        return ignored.describe(await self._control.ignored.find(exchange.snapshot, fields.get("id", "")))
+
+    async def _remove_ignored(self, exchange: Exchange, fields: Fields) -> Done:
+        return await self._control.ignored.remove(exchange, fields.get("id", ""))
 
     async def _reset(self, exchange: Exchange, fields: Fields) -> Done:
         return await self._control.resets.reset(exchange, inputs.validated(fields, Reset))

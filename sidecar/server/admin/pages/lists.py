@@ -1,4 +1,4 @@
-"""The pages that search or list: usage, calls, explain, blocks, keys and changes."""
+"""The pages that search or list: usage, calls, explain, blocks, keys, changes and ignored records."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -89,6 +89,10 @@ class ListPages:
         page = await _page(exchange, await self._control.changes.all())
         rows = [changes.describe(each) for each in page.items]
         await self._frame.show(exchange, "changes", q=search_text(exchange), page=page, rows=rows)
+
+    async def ignored(self, exchange: Exchange) -> None:
+        page = Page(exchange, await self._control.ignored.all(exchange.snapshot))
+        await self._frame.show(exchange, "ignored", page=page)
 
 
 def _busiest_first(entries: list[Json]) -> list[Json]:

@@ -16,7 +16,7 @@ class AdminPages:
     def __init__(self, pipeline: Pipeline, control: Control) -> None:
         frame = Frame(control.status)
         self._pages = Pages(pipeline)
-        self._targets = TargetPages(frame, control.status)
+        self._targets = TargetPages(frame, control)
         self._lists = ListPages(frame, control)
         self._actions = ActionPages(frame, control, pipeline.store)
 
@@ -30,6 +30,7 @@ class AdminPages:
             route("/admin/calls", lists.calls, "admin"),
             route("/admin/explain", lists.explain, "admin"),
             route("/admin/changes", lists.changes, "admin"),
+            route("/admin/ignored", lists.ignored, "admin"),
             route("/admin/blocks", lists.blocks, "admin", may_be_shed=False),
             route("/admin/keys", lists.keys, "admin", may_be_shed=False),
         ]

@@ -9,15 +9,17 @@ from sidecar.pipeline.target import Target
 from sidecar.protocol.jsonrpc import Json
 from sidecar.protocol.refusal import Refusal
 from sidecar.resources import pacing
+from sidecar.server.admin.control import Control
 from sidecar.server.admin.pages.frame import Frame, containing, search_text
-from sidecar.server.admin.status import Condition, Status
+from sidecar.server.admin.status import Condition
 from sidecar.server.pages.paging import Page
 
 
 class TargetPages:
-    def __init__(self, frame: Frame, status: Status) -> None:
+    def __init__(self, frame: Frame, control: Control) -> None:
         self._frame = frame
-        self._status = status
+        self._status = control.status
+        self._ignored = control.ignored
 
     async def overview(self, exchange: Exchange) -> None:
         """Every target is ranked, but only those on the page are described and counted."""
@@ -37,6 +39,7 @@ class TargetPages:
             rows=await self._rows(snapshot, *page.items),
             tally=Counter(condition.name for condition in conditions.values()),
             total=await self._status.total(),
+            has_ignored=self._ignored.may_exist,
             blocks=len(snapshot.controls.blocks.by_id),
         )
 

@@ -11,6 +11,9 @@ if was_edited then
 end
 
 for _, entry in ipairs(removed) do
+  if type(entry) == 'table' then -- A damaged one that is not text comes in hex.
+    entry = string.gsub(entry[1], '..', function(pair) return string.char(tonumber(pair, 16)) end)
+  end
   redis.call('ZREM', ENTRIES, entry)
 end
 for index, entry in ipairs(added) do
