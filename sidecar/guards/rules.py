@@ -20,6 +20,7 @@ from sidecar.resources import pacing
 
 _ADVICE = "Use another tool, or ask the operator."
 _STRICTEST_FIRST = ("deny", "approve", "confirm")
+_MAX_MICROSECONDS_UNPACED = 200
 _MAX_MICROSECONDS_ON_LOOP = 5000
 # One thread, started at its first use, so that costly conditions take at most one core from the replica.
 _evaluator = ThreadPoolExecutor(1, "conditions")
@@ -136,6 +137,8 @@ class ArgumentRules(_RuleGuard):
             for each, rules in zip(calls, rules_of_each, strict=True):
                 if rule := await self._decide(rules, caller, each):
                     holds.append(Hold(each.message, _whole(each.arguments), rule.config, rule.name))
+                if len(calls) > 1:
+                    await pacing.checkpoint()
         finally:
             memory.resize(0)
         return call._replace(holds=tuple(holds)) if holds else call
@@ -177,9 +180,10 @@ class ArgumentRules(_RuleGuard):
             values["groups"] = [group.name for group in caller.groups]
         if "claims" in condition.variables:
             values["claims"] = caller.claims
-        await pacing.checkpoint()
         try:
             selected, microseconds = condition.select(values)
+            if microseconds > _MAX_MICROSECONDS_UNPACED:
+                await pacing.checkpoint()
             if microseconds <= _MAX_MICROSECONDS_ON_LOOP:
                 return condition.holds(selected), ""
             return await asyncio.get_running_loop().run_in_executor(_evaluator, condition.holds, selected), ""

@@ -111,8 +111,10 @@ class _Selection:
         for key, member in members.items():
             if isinstance(key, str) and key in value:
                 taken[key] = self.take(member, value[key], is_read)
-            elif isinstance(key, str) and fold(key) in map(fold, value):
-                raise Undecided(f"{member.name} is given in another letter case")
+            elif isinstance(key, str):
+                self.size += len(value)
+                if fold(key) in map(fold, value):
+                    raise Undecided(f"{member.name} is given in another letter case")
         if is_read:
             start = self.size
             keys = [self._take_scalar(key) for key in value]

@@ -127,6 +127,8 @@ async def test_every_guard_holds(start_gateway, target, hook, tmp_path, kind, pa
         "block": ({}, "blocked"),
         "deny": ({"rules": [DELETE | {"action": "deny"}]}, "tool_denied"),
         "when": ({"rules": [PROD | {"action": "deny"}]}, "tool_denied"),
+        "confirm": ({"rules": [PROD | {"action": "confirm"}]}, "confirmation_unavailable"),
+        "approve": ({"rules": [PROD | {"action": "approve", "approvers": ["team"]}]}, "approval_pending"),
         "hook": ({"hooks": [hook.config()]}, "tool_denied"),
         "pin": ({"mcpServers": {"search": server | {"pin": str(pin)}}}, "tool_changed"),
     }
