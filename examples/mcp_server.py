@@ -31,5 +31,11 @@ async def survey(context: Context) -> str:
     return f"{len(FORECASTS)} stations answered"
 
 
+@server.tool()
+def storm_warning(city: str) -> str:
+    """Sound the sirens in one city."""
+    return f"the sirens are sounding in {city}"
+
+
 if __name__ == "__main__":
     server.run("streamable-http", port=int(sys.argv[1]) if len(sys.argv) > 1 else 8101)

@@ -16,6 +16,7 @@ groups:
   travel:
     mcpServers: [weather]
     agents: [planner]
+  on-call: {}
 
 users:
   inline:
@@ -28,9 +29,14 @@ users:
       apiKey: demo-report-bot-key
       limits: {requestsPerMinute: 3}
     - name: ops
-      group: travel
+      groups: [travel, on-call]
       apiKey: demo-ops-key
       admin: true
+
+# Holds these calls until someone on call approves. Their arguments are stored under encryptionKey.
+rules:
+  - {tools: [weather/storm_warning], action: approve, approvers: [on-call]}
+encryptionKey: demo-encryption-key
 
 # Stops an agent that repeats a rejected call.
 loopBreaker: {enabled: true}

@@ -128,6 +128,42 @@ async def break_a_loop(stage: Stage) -> None:
     check("showers" in answer, "a call with other arguments went through")
 
 
+async def approve_a_call(stage: Stage) -> None:
+    """A dangerous call waits for a person, whose approval runs it once"""
+    approvals = f"{stage.replicas[-1]}/v1/approvals"
+
+    async def decided(client: Client, ops: httpx.AsyncClient, decision: str, comment: str) -> str:
+        is_held = asyncio.Event()
+
+        async def on_progress(done: float, total: float | None, message: str | None) -> None:
+            if not is_held.is_set():
+                show("replica 1", message or "", style="yellow")
+                is_held.set()
+
+        async with asyncio.TaskGroup() as group:
+            calling = group.create_task(
+                client.call_tool("storm_warning", {"city": "Oslo"}, progress_callback=on_progress)
+            )
+            await is_held.wait()
+            request = (await ops.get(approvals)).json()["approvals"][0]
+            show("ops sees", f"{request['user']} wants {request['tool']} {json.dumps(request['arguments'])}")
+            await ops.post(f"{approvals}/{request['id']}", json={"decision": decision, "comment": comment})
+            show("ops decides", f"{decision}, at replica {len(stage.replicas)}")
+        return calling.result().content[0].text
+
+    async with (
+        weather_client(stage.replicas[0]) as client,
+        httpx.AsyncClient(headers={"x-api-key": OPS_KEY}, timeout=30) as ops,
+    ):
+        show("travel-app", "calls storm_warning for Oslo")
+        show("result", answer := await decided(client, ops, "approve", ""))
+        check("sirens are sounding" in answer, "the call ran once it was approved")
+        show("travel-app", "makes the same call again")
+        told = json.loads(await decided(client, ops, "deny", "Oslo has been warned."))
+        show("result", f"{told['error']}: {told['message']}", style="yellow")
+        check(told["error"] == "approval_denied", "the approval was spent, and the second call did not run")
+
+
 async def lose_the_server(stage: Stage) -> None:
     """The MCP server dies, and its breaker opens for the whole fleet"""
 
@@ -153,4 +189,12 @@ async def lose_the_server(stage: Stage) -> None:
     check((health, breaker) == ("unhealthy", "open"), f"{knower} knows that the server is down")
 
 
-SCENES = [call_a_tool, watch_progress, talk_to_the_agent, hit_a_limit, break_a_loop, lose_the_server]
+SCENES = [
+    call_a_tool,
+    watch_progress,
+    talk_to_the_agent,
+    hit_a_limit,
+    break_a_loop,
+    approve_a_call,
+    lose_the_server,
+]

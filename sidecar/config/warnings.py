@@ -32,6 +32,11 @@ def add_warnings(config: Config, document: Any, report: Report, *, has_every_use
     if FROM_GO in report.ignored:
         _check_zero_limits(config, report)
     _check_secrets(config, report)
+    if config.approvals.notify_url and not config.public_url:
+        report.warn(
+            ("approvals", "notifyUrl"),
+            "gets links that are built from the Host header of the caller's request; set publicUrl",
+        )
     if config.max_body_bytes > config.max_buffered_bytes // 4:
         report.warn(
             ("maxBodyBytes",),

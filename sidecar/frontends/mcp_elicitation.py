@@ -1,8 +1,10 @@
 """Remembering that the client of a proxied session can be asked, where a rule has the action `confirm`.
 
 Only `initialize` says so, and the gateway stores no session. So the session id that the client gets ends in
-a mark. Where the server gives no id, the mark is the whole of it, and the server never sees it.
+a mark. Where the server gives no id, the gateway makes one up, which the server never sees.
 """
+
+import secrets
 
 from sidecar.pipeline.call import Call
 from sidecar.pipeline.exchange import Exchange
@@ -10,6 +12,7 @@ from sidecar.protocol import mcp, mcp_confirm
 from sidecar.protocol.headers import Headers
 
 MARK = "~asks"  # A seal has no tilde.
+_MADE_UP = "~"
 
 
 def read_mark(exchange: Exchange, call: Call) -> Call:
@@ -18,8 +21,8 @@ def read_mark(exchange: Exchange, call: Call) -> Call:
     if session and session.endswith(MARK):
         exchange.can_elicit, headers = True, Headers(call.headers)
         del headers[mcp.SESSION_HEADER]
-        if sealed := session.removesuffix(MARK):
-            headers[mcp.SESSION_HEADER] = sealed
+        if not session.startswith(_MADE_UP):
+            headers[mcp.SESSION_HEADER] = session.removesuffix(MARK)
         return call._replace(headers=headers)
     if exchange.record.method == "initialize" and call.body.rpc and not call.sse_stream:
         may_ask = "confirm" in exchange.snapshot.guards[call.target].holders
@@ -33,4 +36,4 @@ def add_mark(exchange: Exchange, headers: Headers) -> None:
     if hasattr(exchange, "can_elicit"):
         sealed = headers.get(mcp.SESSION_HEADER, "")
         if sealed or exchange.record.method == "initialize":
-            headers[mcp.SESSION_HEADER] = sealed + MARK
+            headers[mcp.SESSION_HEADER] = (sealed or _MADE_UP + secrets.token_hex(12)) + MARK

@@ -53,7 +53,7 @@ class McpSseFrontend(McpFrontend):
             raise BadGateway("bad_reply", f"The {server.title} announced an endpoint that is no URL.")
         await self.streams.register(call.sse_stream, exchange, announced)
         if exchange.snapshot.guards[server].holders:
-            exchange.cleanups.append(partial(self._pipeline.holding.cancel_all, call))
+            exchange.cleanups.append(partial(self._pipeline.holding.cancel_all, exchange))
         sealed = self._seal(exchange, server, "\n".join([call.sse_stream, *announced]), "endpoint")
         path = f"{exchange.snapshot.public_path}{server.route}/{POST_PREFIX}{sealed}"
         return sse.encode_text(path.encode(), event.other_lines)

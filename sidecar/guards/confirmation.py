@@ -17,11 +17,11 @@ from sidecar.auth import seals
 from sidecar.config import Config
 from sidecar.guards import held_calls
 from sidecar.guards.held_calls import AnsweredByGateway
-from sidecar.pipeline.call import Call, Hold, RequestBody
+from sidecar.pipeline.call import Call, Hold
 from sidecar.pipeline.guard import Guard, GuardServices, Held
 from sidecar.pipeline.mcp_server import McpServer
 from sidecar.protocol import json_skim, jsonrpc, mcp_compat, mcp_confirm
-from sidecar.protocol.jsonrpc import Json, Rpc
+from sidecar.protocol.jsonrpc import Json
 from sidecar.protocol.mcp_client import ClientProfile
 from sidecar.protocol.refusal import Refusal
 from sidecar.resources import pacing
@@ -72,7 +72,7 @@ class Confirmation(Guard):
         elif answer is not None and (nonce := self._open_state(held, params.get("requestState"), digest)):
             _require_accept(hold, answer)
             held.permits.append(_Once(self.store, f"confirmed:v1:{nonce}", b""))
-            call = await _without_round(call)
+            await _remove_round(call)
         else:
             raise self._ask(call, hold, held, digest)
         return held_calls.on_next_round(call, params, partial(self._allow_round, digest))
@@ -144,13 +144,11 @@ async def _answer_in(params: Json) -> object:
     return None
 
 
-async def _without_round(call: Call) -> Call:
-    """The call as it was first made. The server has asked nothing, and would refuse the gateway's state."""
+async def _remove_round(call: Call) -> None:
+    """The server has asked nothing, and would refuse the gateway's state."""
     document = await call.body.document()
     params = {key: each for key, each in document["params"].items() if key not in held_calls.ROUND_KEYS}
-    document = document | {"params": params}
-    rpc = Rpc(list(call.body.messages), document=document)
-    return call._replace(body=RequestBody(jsonrpc.dump(document), rpc))
+    call.body.replace(document | {"params": params})
 
 
 def _require_accept(hold: Hold, answer: object) -> None:

@@ -13,6 +13,7 @@ from sidecar.protocol.jsonrpc import Json, RequestId
 from sidecar.protocol.refusal import Refusal
 
 ROUND_KEYS = ("inputResponses", "requestState")
+_MAX_STATE_BYTES = 8 * 2**20
 _BYTES_PER_VALUE = 100  # About what a parsed value takes.
 
 
@@ -106,6 +107,8 @@ def on_next_round(call: Call, params: Json, allow: Callable[[str], Awaitable[Non
 
 
 def _state_digest(state: object) -> str:
+    if isinstance(state, json_skim.Raw) and len(state.text) > _MAX_STATE_BYTES:
+        return ""
     try:
         text = json.dumps(json_skim.load_all(state)).encode()
     except TooManyValues:

@@ -165,7 +165,7 @@ class Exchange:
     def release_body(self) -> None:
         if self.body:
             self.body.release()
-        self.reserve(0)
+        self.reserve(min(self._request_bytes, self.body.kept_bytes) if self.body else 0)
 
     @property
     def _owner(self) -> str:

@@ -74,7 +74,8 @@ class HeldRequest:
             self._reports += 1
             for token, text in progress:
                 params = {"progressToken": token, "progress": self._reports * _PROGRESS_STEP, "message": text}
-                await self._send(jsonrpc.notification(mcp.PROGRESS, params))
+                if not await self._send(jsonrpc.notification(mcp.PROGRESS, params)) and self.call.sse_stream:
+                    return False  # Its stream has gone with another replica.
         await self._sleep(until)
         return not self._is_draining and self._is_judged_the_same()
 

@@ -25,6 +25,7 @@ MAX_WAITING = 2000
 MAX_WAITING_PER_USER = 100
 _TOPIC = "holds.v1"
 _CONNECT_SECONDS = 1.0
+_CLOSE_SECONDS = 0.5
 _STREAM_SECONDS = 86_400  # How long it is remembered that an HTTP+SSE client can be asked.
 _MAX_REASON = 200
 
@@ -92,16 +93,17 @@ class Holding:
         message = call.body.rpc.only if call.body.rpc else None
         if message is None:
             if call.cancels:
-                self.cancel_all(call)
+                self.cancel_all(exchange)
             return False
-        document = await call.body.document()
-        match document:
+        if message.is_response and mcp_confirm.is_own(message.id):
+            return await self.take_answer(exchange, await call.body.document())
+        match call.body.rpc and call.body.rpc.document:
             case {"method": mcp.CANCELLED, "params": {"requestId": str() | int() | float() as id}}:
-                await self._broadcast(_cancel(call) | {"id": _digest(id)})
-            case {"method": "initialize"} if call.sse_stream and mcp_confirm.declares_elicitation(document):
+                await self._broadcast(_cancel(exchange) | {"id": _digest(id)})
+            case document if call.sse_stream and mcp_confirm.declares_elicitation(document):
                 with suppress(StoreDown):
                     await self.store.compare_and_set(askable_key(call), b"", b"1", _STREAM_SECONDS)
-        return message.is_response and await self.take_answer(exchange, document)
+        return False
 
     async def take_answer(self, exchange: Exchange, response: Json) -> bool:
         """Pass a client's response to the request that asked, if it answers the gateway's own question."""
@@ -119,16 +121,18 @@ class Holding:
         await self._broadcast(news)
         return True
 
-    def cancel_all(self, call: Call) -> None:
-        """End the held requests of this call's session or HTTP+SSE stream, which has ended."""
-        self.start(self._broadcast(_cancel(call)))
+    def cancel_all(self, exchange: Exchange) -> None:
+        """End the held requests of this request's session or HTTP+SSE stream, which has ended."""
+        self.start(self._broadcast(_cancel(exchange)))
 
     def start(self, job: Coroutine[Any, Any, None]) -> None:
-        """Run work that outlives its request. It must end by itself, and is cancelled at close."""
+        """Run work that outlives its request. It must end by itself, and has only a moment at close."""
         self._jobs.add(task := asyncio.create_task(job))
         task.add_done_callback(self._forget)
 
     async def close(self) -> None:
+        if self._jobs:
+            await asyncio.wait(self._jobs, timeout=_CLOSE_SECONDS)
         for job in self._jobs:
             job.cancel()
         await asyncio.gather(*self._jobs, return_exceptions=True)
@@ -152,22 +156,24 @@ class Holding:
                 held.wake()
             elif news["kind"] == "answer":
                 held.take_answer(news["question"], news["answer"])
-            elif news["kind"] == "cancel" and _is_cancelled(held.call, news):
+            elif news["kind"] == "cancel" and _is_cancelled(held, news):
                 held.exchange.interrupt(Cancelled())
 
 
-def _cancel(call: Call) -> Json:
-    return {"kind": "cancel", "user": call.caller.id, "conversation": _conversation(call)}
+def _cancel(exchange: Exchange) -> Json:
+    return {"kind": "cancel", "user": exchange.caller.id, "conversation": _conversation(exchange)}
 
 
-def _is_cancelled(call: Call, news: Json) -> bool:
-    return news["conversation"] == _conversation(call) and (
-        "id" not in news or any(_digest(hold.message.id) == news["id"] for hold in call.holds)
+def _is_cancelled(held: HeldRequest, news: Json) -> bool:
+    return news["conversation"] == _conversation(held.exchange) and (
+        "id" not in news or any(_digest(hold.message.id) == news["id"] for hold in held.call.holds)
     )
 
 
-def _conversation(call: Call) -> str:
-    return _digest([call.target.key, call.sse_stream or call.headers.get(mcp.SESSION_HEADER, "")])
+def _conversation(exchange: Exchange) -> str:
+    call = exchange.call
+    assert call
+    return _digest([call.target.key, call.sse_stream or exchange.request.headers.get(mcp.SESSION_HEADER, "")])
 
 
 def _digest(value: object) -> str:

@@ -190,3 +190,39 @@ async def test_with_data_dir_a_restart_keeps_what_is_undecided_and_voids_the_res
     await decide(after, undecided)
     await call(after, UNSPENT)
     assert [each["arguments"] for each in server.calls] == [UNSPENT]
+
+
+async def test_a_held_call_outlasts_a_restart_of_the_store_with_a_new_request(
+    start_fleet, server, own_redis, monkeypatch
+):
+    monkeypatch.setattr("sidecar.pipeline.held_request.CHECK_SECONDS", 0.02)
+    [gateway] = await start_fleet(1, store_at(own_redis), wait="10m")
+    calling = asyncio.create_task(call(gateway))
+    await next_pending(gateway)
+    own_redis.restart()
+
+    async def is_approved():
+        shown = (await gateway.get(API, key=BOB)).json.get("approvals")
+        return (
+            shown
+            and (await gateway.post(f"{API}/{shown[0]['id']}", {"decision": "approve"}, key=BOB)).status
+            == 200
+        )
+
+    await wait_until(is_approved)
+    assert (await calling)["result"] == DONE["result"]
+
+
+async def test_without_info_running_replicas_notice_a_rollback(start_fleet, server):
+    with RedisServer(config="user default on nopass ~* &* +@all -info") as redis:
+        first, second = await start_fleet(2, store_at(redis))
+        ids = [await approved(first, SPENT), await approved(first, UNSPENT)]
+        with redis.client() as client:
+            client.save()
+        await call(first, SPENT)
+        await call(second, tool="read")
+        redis.restart()
+        for arguments in (SPENT, UNSPENT):
+            assert pending_id(await when_store_is_up(second, arguments)) not in ids
+        await asyncio.gather(first.close(), second.close())
+    assert server.called == ["delete", "read"]

@@ -249,3 +249,22 @@ async def test_a_held_call_is_logged_once_with_its_outcome(start, access_log, wa
     await response_on(stream)
     [record] = await wait_until(lambda: [each for each in access_log if each.tool])
     assert (record.status, record.reason, record.rule) == (403, "approval_denied", "rules[0]")
+
+
+async def test_ending_a_session_ends_only_its_own_held_calls(start, server):
+    gateway = await start(wait=LONG)
+    ending, staying = [await open_session(gateway, path=SERVER) for _ in range(2)]
+    (ended, _), (kept, id) = [await hold(gateway, headers=each) for each in (ending, staying)]
+    await gateway.request("DELETE", SERVER, headers=ending)
+    assert reason_of(await response_on(ended)) == "cancelled"
+    await decide(gateway, id)
+    assert await response_on(kept) == rpc.result(DONE["result"])
+
+
+async def test_a_long_wait_with_no_progress_has_keep_alives(start, monkeypatch):
+    monkeypatch.setattr("sidecar.pipeline.held_request.CHECK_SECONDS", 0.01)
+    gateway = await start(wait=LONG, sseKeepAlive="10ms")
+    stream = await gateway.stream(SERVER, rpc.call("delete"))
+    await stream.wait_for_comments(2)
+    await decide(gateway, await next_pending(gateway))
+    assert await response_on(stream) == rpc.result(DONE["result"])

@@ -6,6 +6,8 @@ import json
 import pytest
 
 from sidecar.auth import approval_lists, approvals
+from sidecar.config import from_mapping
+from sidecar.guards import approval_notice
 from sidecar.server import approvals as api
 from tests.approvals.people import (
     API,
@@ -23,7 +25,7 @@ from tests.control import admin_client
 from tests.control.admin_client import reason_of
 from tests.guards.tool_server import DONE, payload_of
 from tests.support import rpc
-from tests.support.gateway import ALICE, BOB, SERVER
+from tests.support.gateway import ALICE, BOB, SERVER, configuration
 from tests.support.waiting import wait_until
 
 PROD = {"env": "prod", "build": 2**63 + 1}
@@ -242,3 +244,26 @@ async def test_the_fleet_notifies_once_with_a_link_and_no_arguments(start_fleet,
     assert arrival.json["text"].endswith(f"/console/approvals?id={id}")
     assert "alice" in arrival.json["text"]
     assert not any(word in arrival.json["text"] for word in ("prod", "<!"))
+
+
+@pytest.mark.parametrize(
+    ("public_url", "warns"), [({}, True), ({"publicUrl": "https://gw.example.com"}, False)]
+)
+def test_a_notice_without_public_url_is_warned_of(public_url, warns):
+    keys = settings(approvals={"notifyUrl": "https://chat.example.com/hook"}, **public_url)
+    warnings = from_mapping(configuration("http://unused", **keys)).warnings
+    assert any(each.startswith("approvals.notifyUrl") for each in warnings) == warns
+
+
+async def test_a_notice_that_the_chat_did_not_take_is_sent_again(start, start_target, monkeypatch, caplog):
+    monkeypatch.setattr(approval_notice, "_PAUSES_SECONDS", (0, 0, 0))
+    chat = await start_target()
+    gateway = await start(approvals={"notifyUrl": f"{chat.url}/secret-path"})
+    for number, (status, posts) in enumerate([(429, 3), (500, 4)], start=1):
+        chat.answers(status=status)
+        await call(gateway, {"n": number})
+        await wait_until(lambda told=number: caplog.text.count("were not told") == told)
+        assert len(chat.arrivals) == posts
+    assert not any(
+        "secret-path" in each.message for each in caplog.records if each.name.startswith("sidecar")
+    )

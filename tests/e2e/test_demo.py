@@ -44,6 +44,7 @@ def test_without_redis_it_runs_one_replica(tmp_path):
     assert process.returncode == 0, output
     assert "replica 2" not in output
     assert "report-bot reached its limit" in output
+    assert "the sirens are sounding in Oslo" in output
 
 
 def test_an_interrupt_in_the_middle_of_a_call_stops_everything():
