@@ -12,7 +12,7 @@ from tests.e2e.test_demo import kill_group
 from tests.support.processes import CHECKOUT, block_until
 
 
-def test_without_redis_it_runs_one_replica_with_a_failing_target_until_interrupted(tmp_path):
+def test_without_redis_it_runs_one_replica_with_a_failure_and_an_approval_until_interrupted(tmp_path):
     with subprocess.Popen(
         [sys.executable, "-u", "-m", "examples.fleet", "--seconds", "60"],
         cwd=CHECKOUT,
@@ -34,6 +34,8 @@ def test_without_redis_it_runs_one_replica_with_a_failing_target_until_interrupt
             ) as http:
                 for query in ("target=tracker&outcome=upstream_error", "target=search&outcome=ok"):
                     block_until(lambda query=query: http.get(f"/admin/api/calls?{query}").json()["calls"])
+                [waiting] = block_until(lambda: http.get("/v1/approvals").json()["approvals"])
+                assert (waiting["user"], waiting["tool"]) == ("release-bot", "release")
             process.send_signal(signal.SIGINT)
             output, _ = process.communicate()
         finally:
