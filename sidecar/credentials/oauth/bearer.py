@@ -94,17 +94,21 @@ class BearerCredentials(Credentials, ABC, Generic[S]):
         self, caller: Caller | None, rejected: AccessToken | None = None
     ) -> tuple[S, AccessToken]:
         slot = await self._slot(caller)
-        token, now = slot.token, self._state.clock()
-        if token and token != rejected and now < token.expires_at:
-            if now >= token.renew_at:
-                self._start_renewal(caller, slot)
-            return slot, token
-        self._start_renewal(caller, slot)
-        failure = await _outcome(slot)
-        latest = await self._slot(caller)  # The user may have disconnected, or connected anew.
-        if latest.token and (failure is None or latest.token != token):
-            return latest, latest.token
-        raise NoToken(self._refusal(failure or TimeoutError()))
+        while True:
+            token, now = slot.token, self._state.clock()
+            if token and token != rejected and now < token.expires_at:
+                if now >= token.renew_at:
+                    self._start_renewal(caller, slot)
+                return slot, token
+            self._start_renewal(caller, slot)
+            failure = await _outcome(slot)
+            renewed, slot = slot, await self._slot(caller)  # The user may have disconnected meanwhile.
+            if failure and slot.token == token:
+                raise NoToken(self._refusal(failure))
+            if (
+                slot is renewed and slot.token and not failure
+            ):  # Even if the issuer gave the same token again.
+                return slot, slot.token
 
     def _start_renewal(self, caller: Caller | None, slot: S) -> None:
         if slot.renewal is None and not self._state.is_closing and time.monotonic() >= slot.paused_until:

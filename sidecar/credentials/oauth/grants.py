@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from sidecar.auth.encryption import Cipher
-from sidecar.credentials.oauth.grant import Grant, Owner
+from sidecar.credentials.oauth.grant import VERSION, Grant, Owner
 from sidecar.credentials.oauth.open_streams import OpenStreams
 from sidecar.credentials.oauth.slots import Slot, Slots, Tasks
 from sidecar.store.interface import StoreDown
@@ -21,9 +21,7 @@ from sidecar.store.records.encrypted import EncryptedCollection
 
 MAX_GRANTS = 500_000
 IDLE_SECONDS = 90 * 86400.0  # A grant that is not used for this long is forgotten.
-# These find what comes with no notice: an import, a flush, or an edit by hand.
-REREAD_SECONDS = 60.0
-REREAD_ABSENT_SECONDS = 5.0
+REREAD_SECONDS = 60.0  # In the background, for what comes with no notice: an import, a flush, or an edit.
 _MAX_NOTICES = 10_000
 _NOTICE_SECONDS = 30 * 86400.0
 
@@ -41,7 +39,7 @@ class GrantSlot(Slot):
         if not (grant and self.grant and self.grant.is_ahead_of(grant)):
             self.grant, self.token = grant, grant.access if grant else None
         self.is_read = True
-        self.reread_at = time.monotonic() + (REREAD_SECONDS if self.token else REREAD_ABSENT_SECONDS)
+        self.reread_at = time.monotonic() + REREAD_SECONDS
 
 
 class Grants:
@@ -105,7 +103,7 @@ class Grants:
         before, _ = await self._stored.update(
             owner.record_id, lambda value: make(self._live(value)).to_value(), IDLE_SECONDS
         )
-        await self.announce(owner, ended=self._live(before))
+        await self.announce(owner, self._live(before), has_ended=True)
 
     async def remove(self, owner: Owner) -> Grant | None:
         """End the grant, and return it with its newest tokens."""
@@ -113,15 +111,16 @@ class Grants:
         grant = Grant.from_value(await self._stored.get(owner.record_id)) or (slot and slot.grant)
         if not grant:
             return None
-        await self.announce(owner, ended=grant)  # First, because this alone stops its use.
+        await self.announce(owner, grant, has_ended=True)  # First, because this alone stops its use.
         before, after = await self._stored.update(
             owner.record_id, lambda value: value if self._live(value) else None, IDLE_SECONDS
         )
         return (None if after else Grant.from_value(before)) or grant
 
-    async def announce(self, owner: Owner, ended: Grant | None = None) -> None:
-        """Make every replica read the grant again."""
-        value = {"owner": list(owner), "ended": ended.id if ended else ""}
+    async def announce(self, owner: Owner, grant: Grant | None, *, has_ended: bool) -> None:
+        """Make every replica read the owner's record again, and close the streams opened with `grant`."""
+        id = grant.id if grant else ""
+        value = {"v": VERSION, "owner": list(owner), "grant": id, "hasEnded": has_ended}
         await self._records.write(add=[self._notices.new(value, expires_in=_NOTICE_SECONDS)])
 
     def _live(self, value: Value | None) -> Grant | None:
@@ -143,17 +142,23 @@ class Grants:
             self._report({(owner.user, owner.server)})
 
     def _take_notices(self, added: list[Record], removed: list[Record]) -> None:
-        for notice in added:
-            self.slots.drop(Owner(*notice.value["owner"]))
-            self._ended[notice.value["ended"]] += 1
-            self.streams.end(notice.value["ended"])
-        for notice in removed:
-            self._ended[id := notice.value["ended"]] -= 1
+        accounts = set()
+        for notice in (each.value for each in added if each.value.get("v") == VERSION):
+            self.slots.drop(owner := Owner(*notice["owner"]))
+            self.streams.end(notice["grant"])
+            accounts.add((owner.user, owner.server))
+        self._ended.update(_ended_grants(added))
+        for id in _ended_grants(removed):
+            self._ended[id] -= 1
             if self._ended[id] <= 0:
                 del self._ended[id]
-        if added:
-            self._report({(user, server) for user, server, _ in (each.value["owner"] for each in added)})
+        if accounts:
+            self._report(accounts)
 
     def _report(self, accounts: set[tuple[str, str]]) -> None:
         for listener in self.on_change:
             listener(accounts)
+
+
+def _ended_grants(notices: list[Record]) -> list[str]:
+    return [each.value["grant"] for each in notices if each.value.get("hasEnded")]

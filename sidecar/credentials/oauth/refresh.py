@@ -157,7 +157,7 @@ class Refresh:
         if grant is None:  # The user disconnected meanwhile, and could not revoke these.
             await endpoint.revoke(successor)
         elif was_dropped:
-            await self._grants.announce(self._owner)
+            await self._grants.announce(self._owner, None, has_ended=False)
         return grant
 
     async def _drop(self, refused: Grant, error: IssuerRefused) -> Grant | None:
@@ -172,7 +172,7 @@ class Refresh:
         if grant and grant.access is None:
             user, server, _ = self._owner
             log.info("%r must connect %s again: its issuer %s", user, server, error)
-            await self._grants.announce(self._owner)
+            await self._grants.announce(self._owner, grant, has_ended=False)
         return grant
 
 

@@ -149,8 +149,8 @@ class AccountCredentials(BearerCredentials[GrantSlot]):
 
     async def _slot(self, caller: Caller | None) -> GrantSlot:
         assert caller
-        slot = self._grants.slots.use(owner := self._owner(caller.id))
-        if self._is_usable(slot.grant):
+        known = self._grants.slots.get(owner := self._owner(caller.id))
+        if known and self._is_usable(known.grant):
             return self._grants.cached(owner)
         try:  # No call is refused from the cache: its user may have connected a moment ago.
             slot = await self._grants.current(owner)

@@ -1,4 +1,8 @@
-"""Bringing every looked-up record under the first `encryptionKey`, so that the others can be removed."""
+"""Bringing records under the first `encryptionKey`, and telling when the others can be removed.
+
+Replicated records are only counted. An import signs them again, once every replica has the same first key:
+until then, the other replicas would put back each one that is replaced.
+"""
 
 import asyncio
 import logging
@@ -8,6 +12,7 @@ from sidecar.store.interface import StoreDown
 from sidecar.store.records import encrypted
 from sidecar.store.records.record import BadRecord, Codec, parse
 from sidecar.store.records.storage import Storage, Stored, Update
+from sidecar.store.records.transfer import TransferError, replicated_entries
 
 log = logging.getLogger(__name__)
 
@@ -19,20 +24,42 @@ class Reencryption:
     """Run it while there is more than one key. It goes on, since another replica may still use an old one."""
 
     def __init__(self, storage: Storage, codec: Codec, cipher: encrypted.Cipher) -> None:
-        self.outdated: int | None = None  # How many records the last whole pass found under an old key.
+        # How many records the last pass found under an old key. None until a pass has ended.
+        self.outdated: int | None = None
         self._storage = storage
         self._codec = codec
         self._cipher = cipher
 
     async def reencrypt_forever(self) -> None:
         while True:
-            with suppress(StoreDown):
-                if await self.run_pass():
-                    await self.run_pass()  # To confirm that none is left.
+            with suppress(StoreDown, TransferError):
+                await self.run_pass()
             await asyncio.sleep(PASS_SECONDS)
 
-    async def run_pass(self) -> int:
-        """Rewrite the records that are under an old key, keeping their expiry. Returns how many it found."""
+    async def run_pass(self) -> None:
+        if looked_up := await self._rewrite_looked_up():
+            log.info("Rewrote %d records under the first encryptionKey", looked_up)
+            looked_up = await self._rewrite_looked_up()  # Those that other replicas wrote meanwhile.
+        replicated = await self._count_replicated()
+        before, self.outdated = self.outdated, looked_up + replicated
+        if self.outdated == before:
+            return
+        if replicated:
+            text = "%d records, such as keys and blocks, need an old encryptionKey. Export and import them"
+            log.warning(text, replicated)
+        elif not looked_up:
+            log.info("No record needs an old encryptionKey")
+
+    async def _count_replicated(self) -> int:
+        count = 0
+        async for entry in replicated_entries(self._storage):
+            with suppress(BadRecord):
+                count += not self._codec.verify(parse(entry, "replicated"))
+            await asyncio.sleep(0)
+        return count
+
+    async def _rewrite_looked_up(self) -> int:
+        """Each keeps its expiry. Returns how many were under an old key."""
         count = 0
         async for collection, ids in self._storage.scan():
             updates = []
@@ -43,11 +70,6 @@ class Reencryption:
             if updates:  # One that was written meanwhile is left alone.
                 await self._storage.update(collection, updates, _ANY_SIZE)
                 count += len(updates)
-        if count:
-            log.info("Rewrote %d looked-up records under the first encryptionKey", count)
-        elif self.outdated != 0:
-            log.info("No looked-up record needs an old encryptionKey")
-        self.outdated = count
         return count
 
     def _renewed(self, collection: str, stored: Stored) -> bytes | None:

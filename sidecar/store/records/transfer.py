@@ -93,14 +93,14 @@ async def import_records(
 
 
 async def _everything(storage: Storage) -> AsyncIterator[tuple[Kind, bytes, Fields]]:
-    async for entry in _replicated_entries(storage):
+    async for entry in replicated_entries(storage):
         yield "replicated", entry, {}
     async for collection, ids in storage.scan():
         for stored in await storage.get(collection, ids):
             yield "lookup", stored.entry, {"expiresAt": stored.expires_at}
 
 
-async def _replicated_entries(storage: Storage) -> AsyncIterator[bytes]:
+async def replicated_entries(storage: Storage) -> AsyncIterator[bytes]:
     page = await storage.read(Cursor())
     while True:
         for entry in page.entries:
@@ -185,7 +185,7 @@ def _dump(record: Any) -> bytes:
 
 async def _import_replicated(storage: Storage, codec: Codec, records: list[Record], trusts_all: bool) -> int:
     present: dict[Key, list[Record]] = defaultdict(list)
-    async for entry in _replicated_entries(storage):
+    async for entry in replicated_entries(storage):
         with suppress(BadRecord):
             fields = parse(entry, "replicated")
             if not trusts_all:  # A forged tombstone must not keep a block from being signed again.
