@@ -23,7 +23,7 @@ from sidecar.server.shedding import Shedding
 Check = Callable[[Exchange], Awaitable[None]]
 
 _ROOTS = ("mcp", "a2a", "v1", "admin", ".well-known")
-_PAGE_ROOTS = ("oauth", "connect", "console")
+_PAGE_ROOTS = ("oauth", "connect", "console", "client-metadata.json")
 _HTTP_METHODS = frozenset(["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"])
 
 
@@ -100,10 +100,9 @@ class Router:
     def _names_target(self, path: str) -> bool:
         """Under the prefix /mcp, a server that is named `console` keeps its path /mcp/console."""
         _, root, name, *_ = path.split("/")
-        config, name = self._snapshot.config, unquote(name)
-        if root == "mcp":
-            return name in config.mcp_servers or name in config.toolsets
-        return root == "a2a" and name in config.agents
+        config = self._snapshot.config
+        names = {"mcp": (config.mcp_servers, config.toolsets), "a2a": (config.agents,)}
+        return any(unquote(name) in each for each in names.get(root, ()))
 
     def _match(self, request: ClientRequest) -> tuple[Route, tuple[str, ...]]:
         other_methods: list[Route] = []

@@ -1,9 +1,11 @@
 """The gateway's own cookies. No script can read them, and no other site's form sends them."""
 
 from typing import NamedTuple
+from zlib import crc32
 
 from sidecar.pipeline.exchange import Exchange
 
+SESSION = "session"
 MAX_VALUE_BYTES = 4000  # Browsers drop a cookie whose name and value are over 4,096 bytes.
 
 
@@ -18,7 +20,7 @@ class Cookie(NamedTuple):
         # Strict would leave the cookie out when a provider redirects the browser back.
         parts = [
             f"{_full_name(exchange, self.name)}={self.value}",
-            f"Path={exchange.snapshot.public_path or '/'}",
+            f"Path={_path(exchange, self.name)}",
             "HttpOnly",
             "SameSite=Lax",
         ]
@@ -37,11 +39,23 @@ def read_cookie(exchange: Exchange, name: str) -> str:
     return value if value.isascii() else ""
 
 
+def _path(exchange: Exchange, name: str) -> str:
+    """The session is kept from other applications on the host.
+
+    The other cookies open nothing by themselves, but must not be planted. So they take / for __Host-.
+    """
+    is_narrow = name == SESSION or not _is_secure(exchange)
+    return (exchange.snapshot.public_path if is_narrow else "") or "/"
+
+
 def _full_name(exchange: Exchange, name: str) -> str:
     """Browsers let only an HTTPS page set a name with either prefix, and only this host one with __Host-."""
     if not _is_secure(exchange):
         return f"sidecar-{name}"
-    return f"__Secure-sidecar-{name}" if exchange.snapshot.public_path else f"__Host-sidecar-{name}"
+    if _path(exchange, name) != "/":
+        return f"__Secure-sidecar-{name}"
+    prefix = exchange.snapshot.public_path  # Two gateways may share a host.
+    return f"__Host-sidecar-{name}" + (f"-{crc32(prefix.encode()):x}" if prefix else "")
 
 
 def _is_secure(exchange: Exchange) -> bool:

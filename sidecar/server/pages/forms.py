@@ -6,8 +6,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from sidecar.pipeline.exchange import Exchange
 from sidecar.protocol.refusal import Refusal
-from sidecar.server.pages import sessions
-from sidecar.server.pages.cookies import Cookie, read_cookie
+from sidecar.server.pages.cookies import SESSION, Cookie, read_cookie
 
 MAX_FORM_BYTES = 32 * 1024
 _MAX_FIELDS = 100
@@ -29,18 +28,23 @@ class CsrfField:
 
 
 def read_query(exchange: Exchange) -> dict[str, str]:
-    return _parse(exchange.request.query)
+    return parse_fields(exchange.request.query)
 
 
-async def read_form(exchange: Exchange) -> dict[str, str]:
-    """The fields of a posted form. Raises a Refusal unless a page gave this browser the form."""
+async def read_small_body(exchange: Exchange) -> bytes:
     body = b""
     while chunk := await exchange.response.downstream.read():
         body += chunk
         if len(body) > MAX_FORM_BYTES:
-            raise Refusal(413, "too_large", f"The form is larger than {MAX_FORM_BYTES} bytes. Send less.")
+            raise Refusal(413, "too_large", f"The body is larger than {MAX_FORM_BYTES} bytes. Send less.")
         exchange.reserve(len(body))
-    fields, secret = _parse(body.decode(errors="replace")), _secret(exchange)
+    return body
+
+
+async def read_form(exchange: Exchange) -> dict[str, str]:
+    """The fields of a posted form. Raises a Refusal unless a page gave this browser the form."""
+    body = await read_small_body(exchange)
+    fields, secret = parse_fields(body.decode(errors="replace")), _secret(exchange)
     has_token = hmac.compare_digest(fields.pop("csrf", "").encode(), _token(secret).encode())
     if not (secret and has_token and _is_from_own_page(exchange)):
         message = (
@@ -51,7 +55,7 @@ async def read_form(exchange: Exchange) -> dict[str, str]:
     return fields
 
 
-def _parse(text: str) -> dict[str, str]:
+def parse_fields(text: str) -> dict[str, str]:
     try:
         pairs = parse_qsl(text, keep_blank_values=True, max_num_fields=_MAX_FIELDS)
     except ValueError:
@@ -63,7 +67,7 @@ def _parse(text: str) -> dict[str, str]:
 
 
 def _secret(exchange: Exchange) -> str:
-    return read_cookie(exchange, sessions.COOKIE) or read_cookie(exchange, _COOKIE)
+    return read_cookie(exchange, SESSION) or read_cookie(exchange, _COOKIE)
 
 
 def _token(secret: str) -> str:

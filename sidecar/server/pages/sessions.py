@@ -10,16 +10,15 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from sidecar.auth import fingerprints, seals
+from sidecar.auth import access_tokens, fingerprints, seals
 from sidecar.auth.callers import Caller
 from sidecar.pipeline.exchange import Exchange
 from sidecar.pipeline.pipeline import Pipeline
 from sidecar.protocol.refusal import Refusal
-from sidecar.server.pages.cookies import MAX_VALUE_BYTES, Cookie, read_cookie
+from sidecar.server.pages.cookies import MAX_VALUE_BYTES, SESSION, Cookie, read_cookie
 from sidecar.store.interface import StoreDown
 from sidecar.store.records import CollectionFull
 
-COOKIE = "session"
 MAX_SECONDS = 8 * 3600
 _PROVIDER_SECONDS = 3600  # Then the provider must vouch for the user again.
 _PURPOSE = "browser session 1"
@@ -44,6 +43,8 @@ class Sessions:
     async def start_with_key(self, exchange: Exchange, key: str) -> Cookie:
         """Raises the Refusal that the API would give this key."""
         exchange.record.key_id = fingerprints.key_id(key)
+        if key.startswith(access_tokens.PREFIX):  # The user let that client call tools, not act as them here.
+            raise Refusal(401, "unauthenticated", "This is a client's access token. Sign in as yourself.")
         return await self._start(exchange, key, {}, MAX_SECONDS)
 
     async def start_with_claims(
@@ -69,7 +70,7 @@ class Sessions:
             with suppress(StoreDown, CollectionFull):
                 ended = [*await self._signed_out(caller), session.id][-_SIGN_OUTS_PER_USER:]
                 await self._sign_outs.put(_record_id(caller), {"sessions": ended}, MAX_SECONDS)
-        return Cookie(COOKIE, seconds=0)
+        return Cookie(SESSION, seconds=0)
 
     async def _start(self, exchange: Exchange, key: str, claims: dict[str, Any], seconds: float) -> Cookie:
         session = Session(secrets.token_urlsafe(12), self._store.now() + seconds, key, claims)
@@ -84,10 +85,10 @@ class Sessions:
             message = "This token, or its list of groups, is too long for a cookie. Sign in with a key."
             raise Refusal(400, "too_large", message)
         admit(exchange, caller)
-        return Cookie(COOKIE, value, seconds)
+        return Cookie(SESSION, value, seconds)
 
     def _open(self, exchange: Exchange) -> Session | None:
-        value, snapshot = read_cookie(exchange, COOKIE), exchange.snapshot
+        value, snapshot = read_cookie(exchange, SESSION), exchange.snapshot
         if not value:
             return None
         if cipher := snapshot.controls.cipher:
@@ -134,10 +135,10 @@ async def _identify(exchange: Exchange, session: Session) -> Caller:
     if not session.claims:
         return await snapshot.authenticator.identify(session.key, "/console")
     # Claims prove nothing by themselves, so they count only under a key that the store never sees.
-    login = snapshot.config.login
-    if not (login and snapshot.controls.cipher and session.claims.get("iss") == login.issuer):
+    login = snapshot.authenticator.verifier.login
+    if not (login and snapshot.controls.cipher and session.claims.get("iss") == login.name):
         raise Refusal(401, "unauthenticated", "The gateway no longer takes sign-ins from this provider.")
-    return snapshot.authenticator.verifier.issuers[login.issuer].caller(session.claims)
+    return login.caller(session.claims)
 
 
 def _note(exchange: Exchange, caller: Caller) -> None:

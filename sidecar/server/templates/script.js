@@ -4,6 +4,7 @@ document.documentElement.classList.add("scripted");
 document.addEventListener("click", async ({ target }) => {
   if (!target.matches("[data-copy]")) return;
   const source = target.previousElementSibling;
+  target.dataset.copy ||= target.textContent;
   try {
     await navigator.clipboard.writeText(source.textContent);
     target.textContent = "Copied";
@@ -11,10 +12,10 @@ document.addEventListener("click", async ({ target }) => {
     getSelection().selectAllChildren(source); // Plain HTTP has no clipboard.
     target.textContent = "Selected";
   }
-  setTimeout(() => (target.textContent = "Copy"), 1500);
+  setTimeout(() => (target.textContent = target.dataset.copy), 1500);
 });
 
-// Replacing a part would lose what someone is typing, selecting or reading in it.
+// Replacing a part would lose what someone is typing, selecting or reading in it, or move a button from under them.
 const isInUse = (part) =>
   part.querySelector("details[open], :is(input, select, textarea):focus, :focus-visible:not(a), form:hover") ||
   [...part.querySelectorAll("input, textarea")].some((field) => field.value !== field.defaultValue) ||
@@ -36,6 +37,7 @@ async function refresh(parts) {
   // Without its head, whose style the content policy would judge again.
   const text = await reply.text();
   const page = new DOMParser().parseFromString(text.slice(text.indexOf("<main")), "text/html");
+  document.getElementById("paused").hidden = ![...parts].some(isInUse);
   for (const part of parts) replace(part, page.getElementById(part.id));
 }
 
