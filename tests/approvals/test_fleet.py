@@ -29,6 +29,11 @@ from tests.support.waiting import wait_until
 SPENT, UNSPENT = {"n": "spent"}, {"n": "unspent"}
 
 
+@pytest.fixture(autouse=True)
+def quick_checks(short_intervals, monkeypatch):
+    monkeypatch.setattr("sidecar.pipeline.held_request.CHECK_SECONDS", 0.2)
+
+
 @pytest.fixture
 def own_redis():
     with RedisServer() as server:
@@ -192,10 +197,7 @@ async def test_with_data_dir_a_restart_keeps_what_is_undecided_and_voids_the_res
     assert [each["arguments"] for each in server.calls] == [UNSPENT]
 
 
-async def test_a_held_call_outlasts_a_restart_of_the_store_with_a_new_request(
-    start_fleet, server, own_redis, monkeypatch
-):
-    monkeypatch.setattr("sidecar.pipeline.held_request.CHECK_SECONDS", 0.02)
+async def test_a_held_call_outlasts_a_restart_of_the_store_with_a_new_request(start_fleet, server, own_redis):
     [gateway] = await start_fleet(1, store_at(own_redis), wait="10m")
     calling = asyncio.create_task(call(gateway))
     await next_pending(gateway)
