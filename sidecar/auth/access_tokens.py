@@ -23,7 +23,6 @@ MAX_CLAIMS_BYTES = 3072  # Common proxies refuse a header of more than 8 KiB.
 
 class _Opened(NamedTuple):
     caller: Caller
-    sign_in: str
     route: str
     expires_at: float
 
@@ -51,7 +50,7 @@ class AccessTokens:
             self._opened.add(digest, token, len(text))
         if token.expires_at <= self._sign_ins.now():
             raise invalid("it has expired")
-        if self._sign_ins.has_ended(token.sign_in):
+        if self._sign_ins.has_ended(token.caller.sign_in):
             raise invalid("its sign-in has ended")
         if token.route and token.route != route_of(path):
             raise invalid("it is meant for another resource")
@@ -63,7 +62,7 @@ class AccessTokens:
             token = self._open(text)
         except Refusal:
             return None
-        return None if self._sign_ins.has_ended(token.sign_in) else token.caller
+        return None if self._sign_ins.has_ended(token.caller.sign_in) else token.caller
 
     def sign_in_of(self, text: str) -> str | None:
         content = self._cipher.decrypt(text.removeprefix(PREFIX), *self._context)
@@ -77,7 +76,8 @@ class AccessTokens:
         caller = self._issuer.caller(claims | essentials).with_token(
             fingerprints.key_id(text), claims, partial(self._sign_ins.provider_token, sign_in)
         )
-        return _Opened(caller, sign_in, route, expires_at)
+        caller.sign_in = sign_in
+        return _Opened(caller, route, expires_at)
 
 
 def _within_limit(claims: Claims) -> Claims:

@@ -39,7 +39,9 @@ class Authenticator:
         self.groups = {name: Group(name, group) for name, group in config.groups.items()}
         self.verifier: Verifier = Verifier(config, self.groups, previous.verifier if previous else None)
         login = self.verifier.login
-        self.access_tokens = login and access_tokens.AccessTokens(login, str(config.public_url), controls)
+        self.access_tokens = (
+            access_tokens.AccessTokens(login, str(config.public_url), controls) if login else None
+        )
         self._by_key = {
             fingerprints.digest(user.api_key.get_secret_value()): Caller(
                 "user", user.name, [self.groups[name] for name in user.all_groups], user

@@ -45,7 +45,7 @@ class Caller:
     `kind` is `user` (an API key), `jwt` or `anonymous`. Callers of different kinds are distinct even if their
     names are equal. `name` is for people to read, and `id` is what counters and sessions go by. `issuer` and
     `subject` are empty for a caller without a token. `key_id` names the key or token that was presented, and
-    `is_issued` says that the admin API made it.
+    `is_issued` says that the admin API made it. `sign_in` is the id behind one of the gateway's own tokens.
     """
 
     __slots__ = (
@@ -65,6 +65,7 @@ class Caller:
         "name",
         "scope",
         "scopes",
+        "sign_in",
         "subject",
     )
 
@@ -88,6 +89,7 @@ class Caller:
         self.is_issuer_forwarded = token.is_issuer_forwarded
         self.key_id = ""
         self.is_issued = False
+        self.sign_in = ""
         self._claims = b"{}"  # As JSON, which takes a fraction of the memory in the caches of tokens.
         self._subject_token: SubjectToken = None
         grants = [] if kind == "anonymous" else [group.config.admin for group in groups]

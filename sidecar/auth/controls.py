@@ -18,12 +18,12 @@ class Controls:
     def __init__(self, records: Records, store: Store, cipher: Cipher) -> None:
         self.records = records
         self.cipher = cipher
-        self.changed = asyncio.Event()  # Set when a block comes or goes, and when a key goes.
+        self.changed = asyncio.Event()  # Set when a block comes or goes, and when a key or sign-in goes.
         self.block_changes = 0
         self.blocks = Blocks(records, store.now, self._on_block_change)
         self.keys = IssuedKeys(records, store.now, self.changed.set)
         self.token_users = TokenUsers(records, store)
-        self.sign_ins = SignIns(records, store.now, cipher)
+        self.sign_ins = SignIns(records, store.now, cipher, self.changed.set)
         self.approvals = Approvals(records, store, cipher)
 
     def _on_block_change(self) -> None:

@@ -53,13 +53,15 @@ class SignIns:
     which running replicas put back.
     """
 
-    def __init__(self, records: Records, clock: Clock, cipher: Cipher) -> None:
+    def __init__(self, records: Records, clock: Clock, cipher: Cipher, on_end: Callable[[], None]) -> None:
         self.now = clock
         self._records = records
         self._stored = EncryptedCollection(records.lookup("sign-ins", max_size=MAX_SIGN_INS), cipher)
         self._by_user = EncryptedCollection(records.lookup("sign-in-users", max_size=MAX_SIGN_INS), cipher)
         self._spent = records.replicated("spent-codes", max_size=_MAX_REMEMBERED, drop_oldest=True)
-        self._ended = records.replicated("ended-sign-ins", max_size=_MAX_REMEMBERED, drop_oldest=True)
+        self._ended = records.replicated(
+            "ended-sign-ins", max_size=_MAX_REMEMBERED, drop_oldest=True, on_change=lambda *_: on_end()
+        )
 
     def has_ended(self, id: str) -> bool:
         return self._ended.get(id) is not None
@@ -95,7 +97,7 @@ class SignIns:
         return True
 
     async def end(self, id: str) -> None:
-        """Its access tokens stop working too, on every replica."""
+        """Its access tokens stop working too, and their requests in flight end, on every replica."""
         with suppress(ValueError):  # It has already ended.
             await self._records.write(add=[self._ended.new({}, id=id, expires_in=IDLE_SECONDS)])
         await self._stored.delete(id)

@@ -64,7 +64,7 @@ class Verifier:
             self._jwt_issuers[name] = JwtIssuer(name, settings, keys, config, groups)
         self.takes_jwts = bool(self._jwt_issuers)
         self.issuers: dict[str, Issuer] = dict(self._jwt_issuers)
-        self.login = config.login and self._add_login(config.login, config, groups)
+        self.login = self._add_login(config.login, config, groups) if config.login else None
 
     async def verify(self, text: str, digest: bytes, path: str) -> Caller:
         """Return the token's caller, or raise a Refusal if it is not valid for a request to `path`."""

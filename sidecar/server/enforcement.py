@@ -1,4 +1,4 @@
-"""Ending the requests in flight that a new block matches, or whose key was deleted or has expired."""
+"""Ending the requests in flight that a new block matches, or whose key or sign-in is gone."""
 
 import asyncio
 import json
@@ -58,6 +58,9 @@ class Enforcement:
     def _on_key(self, caller: Caller) -> Refusal | None:
         if caller.is_issued and caller.key_id not in self._controls.keys.by_id:
             message = "This key was deleted or has expired. Ask the gateway's operator for another."
+            return Refusal(401, "unauthenticated", message, headers={"WWW-Authenticate": "Bearer"})
+        if caller.sign_in and self._controls.sign_ins.has_ended(caller.sign_in):
+            message = "This sign-in has ended. Sign in again."
             return Refusal(401, "unauthenticated", message, headers={"WWW-Authenticate": "Bearer"})
         return None
 

@@ -3,6 +3,7 @@
 import re
 from urllib.parse import quote
 
+from sidecar.config import Config
 from sidecar.frontends.mcp_sse import POST_PREFIX
 from sidecar.pipeline.exchange import Exchange
 
@@ -12,14 +13,15 @@ _is_route = re.compile(r"/(mcp|a2a|v1|admin)(/|$)").match
 
 def challenge(exchange: Exchange) -> str:
     """The `WWW-Authenticate` of a 401."""
-    issuers = exchange.snapshot.config.issuers
-    if not issuers:
+    servers = _authorization_servers(exchange.snapshot.config)
+    if not servers:
         return "Bearer"
     # A client knows its server by the URL that it was given, not by an HTTP+SSE endpoint.
     resource = exchange.request.path.partition(f"/{POST_PREFIX}")[0]
     url = f"{exchange.public_url}{PATH}{resource}"
     # Clients sign in at the first issuer, which might refuse the scopes of another.
-    scope = f', scope="{" ".join(issuers[0].scopes)}"' if issuers[0].scopes else ""
+    scopes = next(iter(servers.values()))
+    scope = f', scope="{" ".join(scopes)}"' if scopes else ""
     return f'Bearer resource_metadata="{quote(url, safe="%/:@[]", errors="replace")}"{scope}'
 
 
@@ -29,13 +31,19 @@ async def serve(exchange: Exchange, resource: str) -> None:
     inner = resource.removeprefix(public_path)
     if f"{resource}/".startswith(f"{public_path}/") and (_is_route(inner) or not _is_route(resource)):
         resource = inner
-    issuers = exchange.snapshot.config.issuers
-    scopes = list(dict.fromkeys(scope for issuer in issuers for scope in issuer.scopes))
+    servers = _authorization_servers(exchange.snapshot.config)
+    scopes = list(dict.fromkeys(scope for own in servers.values() for scope in own))
     exchange.response.send_json(
         {
             "resource": exchange.public_url + resource,
-            "authorization_servers": [issuer.issuer for issuer in issuers],
+            "authorization_servers": list(servers),
             "bearer_methods_supported": ["header"],
             **({"scopes_supported": scopes} if scopes else {}),
         }
     )
+
+
+def _authorization_servers(config: Config) -> dict[str, tuple[str, ...]]:
+    """Each with its scopes. With `login` the gateway is the first, and needs none."""
+    own: dict[str, tuple[str, ...]] = {str(config.public_url): ()} if config.login else {}
+    return own | {issuer.issuer: issuer.scopes for issuer in config.issuers}

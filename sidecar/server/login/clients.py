@@ -1,0 +1,132 @@
+"""The MCP clients that ask for tokens: where they may be redirected, and their ids (RFC 7591).
+
+Registration stores nothing: the id is the client's metadata. So there is nothing for a flood to fill, and an
+id outlasts a flush and a new `encryptionKey`. It is not signed, because anyone may register any metadata. It
+is checked at each use, and codes and tokens are bound to the whole id.
+"""
+
+import hmac
+import re
+import secrets
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from contextlib import suppress
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+import orjson
+
+from sidecar.auth import fingerprints
+from sidecar.protocol.address import is_loopback_name
+from sidecar.server.login.errors import OAuthError
+
+AUTH_METHODS = ("none", "client_secret_post", "client_secret_basic")
+GRANT_TYPES = ("authorization_code", "refresh_token")
+MAX_ID_LENGTH = 3000
+MAX_REDIRECT_URIS = 20
+_MAX_NAME_LENGTH = 100
+_ID_PREFIX = "client-1."
+# Only what RFC 3986 allows, less the fragment. A browser could read anything else differently.
+_URI = re.compile(r"[A-Za-z][\w+.-]*:/[\w.~:/?\[\]@!$&'()*+,;=%-]{1,1000}", re.ASCII)
+_HOST = re.compile(r"[\w.:-]+", re.ASCII)
+_NOT_APPLICATIONS = frozenset(
+    ("about", "blob", "data", "file", "filesystem", "ftp", "intent", "javascript", "vbscript", "ws", "wss")
+)
+
+
+class Client(NamedTuple):
+    id: str
+    name: str
+    redirect_uris: tuple[str, ...]
+    secret_digest: str = ""
+
+    @classmethod
+    def described_by(cls, id: str, metadata: object, secret_digest: str = "") -> "Client":
+        if not isinstance(metadata, dict):
+            raise OAuthError("invalid_client_metadata", "The client's metadata must be a JSON object.")
+        name, uris = metadata.get("client_name") or "", metadata.get("redirect_uris")
+        if not isinstance(name, str):
+            raise OAuthError("invalid_client_metadata", "client_name must be a string.")
+        if not isinstance(uris, list) or not 0 < len(uris) <= MAX_REDIRECT_URIS:
+            message = f"redirect_uris must list from 1 to {MAX_REDIRECT_URIS} URIs."
+            raise OAuthError("invalid_redirect_uri", message)
+        if not all(map(is_redirect_uri, uris)):
+            message = (
+                "Each redirect URI must be https, http on loopback or an application's own scheme, "
+                "with no fragment or user name."
+            )
+            raise OAuthError("invalid_redirect_uri", message)
+        return cls(id, name[:_MAX_NAME_LENGTH], tuple(uris), secret_digest)
+
+    def may_redirect_to(self, uri: str) -> bool:
+        return is_redirect_uri(uri) and _comparable(uri) in map(_comparable, self.redirect_uris)
+
+
+def register(metadata: Any) -> dict[str, Any]:
+    """The answer to a registration. Other metadata than the name and the redirect URIs is ignored."""
+    client = Client.described_by("", metadata)
+    method = metadata.get("token_endpoint_auth_method") or "none"
+    if method not in AUTH_METHODS:
+        message = f"token_endpoint_auth_method must be one of {', '.join(AUTH_METHODS)}."
+        raise OAuthError("invalid_client_metadata", message)
+    secret = "" if method == "none" else secrets.token_urlsafe(32)
+    content = [secrets.token_urlsafe(9), client.name, client.redirect_uris, secret and digest(secret)]
+    id = _ID_PREFIX + urlsafe_b64encode(orjson.dumps(content)).rstrip(b"=").decode()
+    if len(id) > MAX_ID_LENGTH:
+        raise OAuthError("invalid_client_metadata", "The redirect URIs are too long. Register fewer.")
+    return {
+        "client_id": id,
+        **({"client_secret": secret, "client_secret_expires_at": 0} if secret else {}),
+        **({"client_name": client.name} if client.name else {}),
+        "redirect_uris": client.redirect_uris,
+        "token_endpoint_auth_method": method,
+        "grant_types": GRANT_TYPES,
+        "response_types": ["code"],
+    }
+
+
+def registered(id: str) -> Client:
+    if id.startswith(_ID_PREFIX) and len(id) <= MAX_ID_LENGTH:
+        with suppress(ValueError, OAuthError):
+            match orjson.loads(urlsafe_b64decode(id.removeprefix(_ID_PREFIX) + "==")):
+                case [str(), name, uris, str(secret_digest)]:
+                    return Client.described_by(
+                        id, {"client_name": name, "redirect_uris": uris}, secret_digest
+                    )
+    message = "The gateway does not know this client_id. Remove the server from the client, and add it again."
+    raise OAuthError("invalid_client", message)
+
+
+def has_document(id: str) -> bool:
+    return id.startswith("https://")
+
+
+def authenticate(id: str, secret: str) -> str:
+    """The digest of the id, once any secret that the client was given is checked."""
+    expected = "" if has_document(id) else registered(id).secret_digest
+    if expected and not hmac.compare_digest(expected.encode(), digest(secret).encode()):
+        raise OAuthError("invalid_client", "The client_secret is missing or wrong.")
+    return digest(id)
+
+
+def digest(text: str) -> str:
+    return fingerprints.digest(text).hex()
+
+
+def is_redirect_uri(uri: object) -> bool:
+    if not isinstance(uri, str) or not _URI.fullmatch(uri):
+        return False
+    try:
+        parts = urlsplit(uri)
+        host, _ = parts.hostname or "", parts.port
+    except ValueError:
+        return False
+    if "@" in parts.netloc or parts.scheme in _NOT_APPLICATIONS:
+        return False
+    if parts.scheme == "http":
+        return is_loopback_name(host)
+    return parts.scheme != "https" or bool(_HOST.fullmatch(host))
+
+
+def _comparable(uri: str) -> str:
+    """Without the port if it is on loopback, where a desktop client takes any free one (RFC 8252)."""
+    return re.sub(r"^(http://[^/?]+?):\d+(?=[/?]|$)", r"\1", uri)

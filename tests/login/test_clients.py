@@ -1,0 +1,148 @@
+"""Registration, and clients whose id is the URL of their metadata."""
+
+import asyncio
+import json
+from base64 import b64encode, urlsafe_b64encode
+
+import pytest
+
+from sidecar.server.login import outbound
+from tests.support.certificates import Authority
+from tests.support.oauth_client import REDIRECT_URI
+from tests.support.waiting import wait_until
+
+UNSAFE_URIS = [
+    "http://app.example/back",
+    "http://127.0.0.1.app.example/back",
+    "http://app.example\\@127.0.0.1/back",
+    "https://user@app.example/back",
+    "https://app.example/back#part",
+    "https://app.example:port/",
+    "https:/app.example",
+    "https://app%2Eexample/",
+    "https://app.example/\r\nSet-Cookie: a=b",
+    "JavaScript://app.example/%0Aalert(1)",
+    "data:/text",
+    "file:///tmp/back",
+    "/back",
+    7,
+]
+
+
+async def test_registration_takes_the_redirect_uris_of_real_clients_and_no_unsafe_one(client):
+    for uri in (
+        "http://localhost:8/",
+        "https://app.example/b?a=1",
+        "cursor://app/back",
+        "com.example.app:/b",
+    ):
+        assert (await client.register(redirect_uris=[uri])).status == 201
+        assert (await client.decide("deny", redirect_uri=uri)).headers["Location"].startswith(uri)
+    for uri in UNSAFE_URIS:
+        assert (await client.register(redirect_uris=[uri])).error == "invalid_redirect_uri", uri
+
+
+async def test_an_id_made_by_hand_is_held_to_the_same_rules(client):
+    for uri, status in [(REDIRECT_URI, 200), *((uri, 400) for uri in UNSAFE_URIS)]:
+        client.id = "client-1." + urlsafe_b64encode(json.dumps(["", "", [uri], ""]).encode()).decode()
+        assert (await client.consent_page(redirect_uri=None)).status == status, uri
+
+
+async def test_registration_is_bounded(client):
+    for metadata, status in [
+        ({"redirect_uris": None}, 400),
+        ({"redirect_uris": [REDIRECT_URI] * 21}, 400),
+        ({"redirect_uris": [REDIRECT_URI + "x" * 900] * 3}, 400),
+        ({"client_name": ["a"]}, 400),
+        ({"token_endpoint_auth_method": "private_key_jwt"}, 400),
+        ({"logo_uri": "x" * 40_000}, 413),
+    ]:
+        assert (await client.register(**metadata)).status == status
+    assert (await client.send("POST", "/oauth/register", data=b"[" * 5000)).error == "invalid_client_metadata"
+    assert (await client.register(client_name="n" * 5000)).json["client_name"] == "n" * 100
+
+
+async def test_registration_and_consent_store_nothing(start_site, redis):
+    site = await start_site(redis=redis)
+    client = site.client()
+    assert len({(await client.register()).json["client_id"] for _ in range(20)}) == 20
+    await client.decide()
+    assert redis.client().keys(f"{site.keys['redis']['keyPrefix']}:*lookup*") == []
+
+
+async def test_a_client_that_was_given_a_secret_must_show_it(client):
+    secret = (await client.register(token_endpoint_auth_method="client_secret_basic")).json["client_secret"]
+    code = await client.code()
+    for wrong in (None, "wrong"):
+        assert (await client.redeem(code, client_secret=wrong)).error == "invalid_client"
+    basic = {"Authorization": "Basic " + b64encode(f"{client.id}:{secret}".encode()).decode()}
+    tokens = (await client.redeem(code, client_id=None, headers=basic)).json
+    assert (await client.refresh(tokens, client_secret=secret)).status == 200
+
+
+@pytest.fixture(scope="module")
+def certificates(tmp_path_factory):
+    authority = Authority(tmp_path_factory.mktemp("ca"))
+    return authority.file, authority.issue("127.0.0.1", "IP").server_context()
+
+
+@pytest.fixture
+async def host(start_target, certificates):
+    """It serves a client's metadata document."""
+    host = await start_target(tls=certificates[1])
+    host.id = f"{host.url}/client.json"
+    host.document = {"client_id": host.id, "client_name": "Hosted", "redirect_uris": [REDIRECT_URI]}
+    host.answers(host.document, headers={"Cache-Control": "max-age=60"})
+    return host
+
+
+@pytest.fixture
+async def hosted(start_site, host, certificates):
+    client = (await start_site(login={"allowPrivateClientIds": True, "caFile": certificates[0]})).client()
+    client.id = host.id
+    return client
+
+
+async def test_a_client_signs_in_by_its_document_which_is_cached_as_it_says(hosted, host, clock):
+    assert "<strong>127.0.0.1</strong>" in (await hosted.consent_page()).text
+    assert (await hosted.call(await hosted.sign_in())).status == 200
+    assert (await hosted.consent_page(redirect_uri="https://app.example/back")).status == 400
+    assert len(host.arrivals) == 1
+    clock.advance(60)
+    await hosted.consent_page()
+    assert len(host.arrivals) == 2
+
+
+async def test_a_document_at_a_private_address_is_not_fetched_unless_allowed(start_site, host, certificates):
+    client = (await start_site(login={"caFile": certificates[0]})).client()
+    page = await client.consent_page(client_id=host.id)
+    assert (page.status, "public address" in page.text, host.arrivals) == (400, True, [])
+
+
+async def test_a_document_must_be_small_its_own_and_where_it_says(hosted, host):
+    for id in (host.url, f"{host.url}/a/../client.json", f"{host.id}#a", host.id.replace("https", "http")):
+        assert (await hosted.consent_page(client_id=id)).status == 400
+    assert host.arrivals == []
+    for changes in (
+        {"client_id": f"{host.url}/other.json"},
+        {"client_secret": "public"},
+        {"token_endpoint_auth_method": "private_key_jwt"},
+        {"logo_uri": "x" * 11_000},
+    ):
+        host.answers(host.document | changes)
+        assert (await hosted.consent_page()).status == 400, changes
+    host.answers(status=302, headers={"Location": "/moved.json"})
+    assert (await hosted.consent_page()).status == 400
+    assert set(host.paths) == {"/client.json"}
+
+
+async def test_slow_documents_are_bounded_and_hold_up_no_registered_client(hosted, host, monkeypatch):
+    monkeypatch.setattr(outbound, "MAX_PER_ADDRESS", 2)
+    host.hangs()
+    slow = [asyncio.create_task(hosted.consent_page()) for _ in range(2)]
+    await wait_until(lambda: len(host.arrivals) == 2)
+    assert (await hosted.consent_page()).status == 503
+    await hosted.register()
+    assert (await hosted.call(await hosted.sign_in())).status == 200
+    for task in slow:
+        task.cancel()
