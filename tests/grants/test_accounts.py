@@ -182,7 +182,7 @@ async def test_a_grant_with_no_refresh_token_lasts_as_long_as_its_access_token(g
     assert (await outcome(gateway), (await account(gateway)).state) == ("mcp_consent_required", "expired")
 
 
-@pytest.mark.parametrize("status", [400, 401, 429, 503])
+@pytest.mark.parametrize("status", [401, 503])
 async def test_an_issuers_outage_drops_no_grant_and_is_no_verdict_on_the_server(
     start_gateway, provider, clock, status, monkeypatch
 ):

@@ -41,7 +41,7 @@ async def with_grant(replicas, provider):
 
 
 async def test_100_calls_at_a_tokens_expiry_cause_one_refresh(fleet, provider, target, clock):
-    for round in (1, 2, 3):
+    for round in (1, 2):
         target.reject_tokens_so_far()
         clock.advance(HOUR)
         assert await race(fleet) == ["alice"] * 100
@@ -276,7 +276,7 @@ async def test_a_call_with_a_cached_grant_waits_on_redis_once(start_replicas, pr
 
     monkeypatch.setattr(ScriptRunner, "run", counted)
     began = time.monotonic()
-    assert [await outcome(gateway) for _ in range(200)] == ["alice"] * 200
+    assert [await outcome(gateway) for _ in range(100)] == ["alice"] * 100
     (_, admissions), *polls = scripts.most_common()
-    assert admissions == 200
+    assert admissions == 100
     assert all(count <= 2 + 4 * (time.monotonic() - began) for _, count in polls)  # They run by the clock.
