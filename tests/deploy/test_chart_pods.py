@@ -212,6 +212,35 @@ async def test_after_the_manuals_steps_gateways_with_a_first_encryption_key_keep
             assert (await http.get(f"{new.url}/v1/agents", headers=key)).status == 200
 
 
+async def test_under_a_path_sign_in_and_the_pages_answer_where_the_ingress_sends_them(http, dead_url):
+    config = {
+        "login": {"issuer": dead_url, "clientId": "gateway", "clientSecret": "a-literal"},
+        "mcpServers": {"tracker": {"url": f"{dead_url}/mcp", "oauth": {}}},
+        "groups": {"all": {}},
+    }
+    ingress = {"enabled": True, "host": "mcp.example.com", "path": "/gateway", "tls": {"enabled": True}}
+    objects = render({"config": config, "ingress": ingress, "replicaCount": 1, "redis": {"enabled": False}})
+    [rule] = objects.get("Ingress")["spec"]["rules"]
+    prefix, of_issuer, of_resource = (each["path"] for each in rule["http"]["paths"])
+
+    with Pod(objects, objects.pod()["spec"]) as gateway:
+
+        async def get(path):
+            return await http.get(gateway.url + path, headers={"Host": rule["host"]}, allow_redirects=False)
+
+        public = "https://mcp.example.com/gateway"
+        assert (await (await get(of_issuer)).json())["issuer"] == public
+        assert (await (await get(f"{of_resource}/mcp")).json())["resource"] == f"{public}/mcp"
+        for path in ("/oauth/authorize", "/connect/tracker", "/console", "/admin"):
+            reply = await get(prefix + path)
+            assert reply.status in (200, 303, 400, 401), path
+            assert (
+                reply.headers.get("Location", prefix)
+                .removeprefix("https://mcp.example.com")
+                .startswith(prefix)
+            )
+
+
 async def test_with_tls_the_probes_helm_test_and_a_scrape_all_get_through(tmp_path, http):
     self_signed(tmp_path, "mcp.example.com")
     secrets = {"tls": {name: (tmp_path / name).read_text() for name in ("ca.pem", "key.pem")}}

@@ -13,7 +13,7 @@ from tests.deploy.support.programs import Failed
 
 LOGIN = {"issuer": "https://id.test", "clientId": "gateway", "clientSecret": "secret-of-login"}
 SERVER = {"url": "https://tracker.test/mcp"}
-PIN = '{\n  "note": "<b> {{ x }} \\u00e9 é"\n}\n'
+PIN = '{\n  "formatVersion": 1,\n  "tools": [{"name": "a", "description": "<b> {{ x }} \\u00e9 é"}]\n}\n'
 SIGN_IN = {
     "config": {
         "login": LOGIN,
@@ -96,11 +96,12 @@ def test_values_that_cannot_work_are_refused_with_the_reason(values, reason):
         render(values)
 
 
-def test_a_pin_file_is_beside_the_configuration_and_does_not_roll_the_pods(tmp_path):
+def test_a_pin_file_is_beside_the_configuration_and_does_not_roll_the_pods(tmp_path, settings_in_pod):
     (tmp_path / "pin").write_text(PIN)
     values = {"config": {"mcpServers": {"a": SERVER | {"pin": "./a.pin.json"}}}}
     objects = Objects(manifest(values, "--set-file", rf"pinFiles.a\.pin\.json={tmp_path / 'pin'}"))
     assert objects.get("ConfigMap")["data"]["a.pin.json"] == PIN
+    assert settings_in_pod(objects).mcp_servers["a"].pin.name == "a.pin.json"  # Loading reads the file.
     assert objects.pod() == render().pod()
 
 

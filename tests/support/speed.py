@@ -15,7 +15,7 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 
 # Their files start real processes and take longest. Run last, they would leave the other workers idle.
-SLOW_DIRECTORIES = ("tests/e2e/", "tests/release/", "tests/deploy/")
+SLOW_DIRECTORIES = ("tests/e2e/", "tests/release/", "tests/deploy/", "tests/login/", "tests/accounts/")
 
 
 @pytest.hookimpl(wrapper=True)
