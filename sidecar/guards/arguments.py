@@ -97,10 +97,14 @@ def members_of(call: Call) -> dict[int, Json]:
     """The JSON of each message of the body, by the identity of its `Message`."""
     rpc = call.body.rpc
     assert rpc
-    return dict(zip(map(id, rpc.messages), rpc.document if rpc.is_batch else [rpc.document], strict=True))
+    if rpc.is_batch:
+        return dict(zip(map(id, rpc.messages), rpc.document, strict=True))
+    return {id(rpc.messages[0]): rpc.document}
 
 
 def _parameter_headers(call: Call) -> list[str]:
+    if "param" not in "".join(call.headers).lower():  # Far cheaper than looking at each.
+        return []
     return [name.lower() for name in filter(_is_parameter_header, call.headers)]
 
 

@@ -185,7 +185,7 @@ class ArgumentRules(_RuleGuard):
             if microseconds > _MAX_MICROSECONDS_UNPACED:
                 await pacing.checkpoint()
             if microseconds <= _MAX_MICROSECONDS_ON_LOOP:
-                return condition.holds(selected), ""
+                return condition.holds_for_small(selected), ""
             return await asyncio.get_running_loop().run_in_executor(_evaluator, condition.holds, selected), ""
         except cel.Undecided as undecided:
             return True, f", because its condition cannot be decided: {undecided}"

@@ -14,6 +14,8 @@ MAX_MICROSECONDS = 1_000_000
 _MAX_CHARACTERS = 2**20  # Of the strings that one evaluation reads.
 _VALUE_SIZE = 16  # A value costs as much as this many characters.
 _MICROSECONDS_PER_SIZE = 0.06  # To hand values to the library.
+_MAX_REMEMBERED = 256  # Answers of one condition.
+_MAX_REMEMBERED_TEXT = 256
 _MAX_EXACT_INTEGER = 2**53
 _TYPES = {type(None): "null", bool: "bool", int: "number", float: "number", list: "list", dict: "map"}
 _first_fault = re.compile(r"<input>:(\d+):(\d+): (.*?)(?: \(in container ''\))?$", re.MULTILINE).search
@@ -44,6 +46,7 @@ class Condition:
                 raise ValueError(f"is not valid CEL: {pattern!r} is not a regular expression in RE2's syntax")
         self.variables = analysis.variables
         self._terms = analysis.terms
+        self._answers: dict[str, bool] = {}
 
     def select(self, values: Mapping[str, Any]) -> tuple[dict[str, Any], float]:
         """The parts of `values` that the condition reads, and the most microseconds that `holds` takes."""
@@ -60,6 +63,16 @@ class Condition:
         if cost > MAX_MICROSECONDS:
             raise _too_large()
         return selected, cost
+
+    def holds_for_small(self, selected: dict[str, Any]) -> bool:
+        """`holds`, for the event loop. It remembers its answers, because most short values recur."""
+        if len(key := repr(selected)) > _MAX_REMEMBERED_TEXT:
+            return self.holds(selected)
+        if (answer := self._answers.get(key)) is None:
+            if len(self._answers) >= _MAX_REMEMBERED:
+                self._answers.clear()
+            answer = self._answers[key] = self.holds(selected)
+        return answer
 
     def holds(self, selected: dict[str, Any]) -> bool:
         """It may be called on any thread, and lets other threads run."""
@@ -102,7 +115,7 @@ class _Selection:
             value = self._take_scalar(value) if is_read else None
         if place is not None:
             self.sizes[place] = self.sizes.get(place, 0) + self.size - start
-            if isinstance(value, dict | list):
+            if isinstance(value, (dict, list)):
                 self.widths[place] = max(self.widths.get(place, 0), len(value))
         return value
 

@@ -67,6 +67,8 @@ def _check(arguments: Json, count: int, reserve: Callable[[int], None]) -> Steps
 
 
 def _check_keys(fields: Json) -> None:
+    if type(fields) is dict and (text := "".join(fields)).isascii() and text.islower() and "\0" not in text:
+        return  # As for nearly all.
     seen = set()
     for key in fields.written if isinstance(fields, RepeatedKeys) else fields:
         if (folded := fold(key)) in seen:

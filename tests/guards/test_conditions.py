@@ -219,3 +219,11 @@ async def test_a_condition_sees_a_tokens_claims(start_gateway, issuer):
     gateway = await start_gateway(jwt=issuer.config, rules=[deny('!("mfa" in claims.amr)')])
     keys = [issuer.token(amr=["pwd", "mfa"]), issuer.token(amr=["pwd"]), BOB]
     assert [(await gateway.post(SERVER, rpc.call("read"), key=key)).status for key in keys] == [200, 403, 403]
+
+
+def test_a_remembered_answer_is_that_of_the_same_values_and_types():
+    condition = cel.compiled("type(args.n) == int")
+    values = [1, 1.0, True, "1", *range(300)] * 2
+    answers = [condition.holds_for_small({"args": {"n": value}}) for value in values]
+    assert answers == [type(value) is int for value in values]
+    assert len(condition._answers) <= 256

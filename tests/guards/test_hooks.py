@@ -4,10 +4,13 @@ import asyncio
 import json
 import sys
 import uuid
+from unittest.mock import AsyncMock
 
 import pytest
 from aiohttp import web
 
+from sidecar.store.interface import StoreDown
+from sidecar.store.memory import MemoryStore
 from tests.guards.hook_server import SECRET, HookServer, redact
 from tests.guards.tool_server import DONE, WAYS, Agent, says
 from tests.support import rpc
@@ -209,6 +212,23 @@ async def test_over_http_sse_another_calls_id_does_not_clear_a_result(
     server.answer = says(SECRET)
     assert (await agent.call("read"))["result"] == CLEAN
     assert [each["tool"] for each in hook.questions] == ["read", None]
+
+
+@pytest.mark.parametrize("way", ["http+sse"])
+async def test_over_http_sse_a_hooked_call_needs_the_store(start_agent, server, hook, monkeypatch):
+    agent = await start_agent(hooks=[hook.config("response", tools=["*/read"])])
+    await agent.list_tools()
+    monkeypatch.setattr(MemoryStore, "compare_and_set", AsyncMock(side_effect=StoreDown))
+    assert (await agent.call("read"))["error"]["data"]["reason"] == "store_unavailable"
+    assert "result" in await agent.call("append")
+    assert server.called == ["append"]
+
+
+async def test_arguments_that_are_kept_for_a_hook_stay_in_the_memory_budget(start_gateway, target, hook):
+    target.streams(rpc.progress(), forever)
+    gateway = await start_gateway(hooks=[hook.config("response")])
+    await (await gateway.stream(SERVER, rpc.call("read", {"text": "x" * 100_000}))).next()
+    assert gateway.replica._pipeline.budget.total >= 100_000
 
 
 async def test_a_tasks_result_is_checked_however_it_is_fetched(start_gateway, target, hook):
