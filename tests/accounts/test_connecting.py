@@ -148,6 +148,24 @@ async def test_a_user_connects_in_a_browser_and_the_clients_gain_the_tools(fleet
     assert len(balanced.served) == 2
 
 
+async def test_the_link_signs_a_user_in_at_the_companys_provider_first(start_fleet, tracker, provider, page):  # noqa: F811
+    with OpenIdProvider(registration=False) as company:
+        fleet = await start_fleet(
+            tracker, login={"issuer": company.url, "clientId": "gw", "clientSecret": "s"}
+        )
+        company.add_client("gw", "s", f"{fleet.url}/oauth/login/callback")
+        async with Balancer([each.url for each in fleet], port=fleet.port):
+            await page.goto(fleet.url + LINK)
+            await page.get_by_role("link", name="Sign in with").click()
+            await company.sign_in_page(page, "carol")
+            await page.wait_for_url(f"{provider.url}/**")
+            await provider.sign_in_page(page, "ann")
+            assert "carol" in await page.locator(".notice.ok").inner_text()
+            await page.goto(f"{fleet.url}/console")
+            await page.get_by_role("button", name="Disconnect").click()
+            await page.get_by_role("link", name="Connect").wait_for()
+
+
 async def lists_only_connect(fleet):
     return [await listed(each) for each in fleet] == [["tracker_connect"]] * 2
 

@@ -57,8 +57,7 @@ class Connect:
             self._pages.route(registration.CALLBACK_PATH, self._finish, "anyone", ["GET"]),
         ]
         if (snapshot.config.public_url or "").startswith("https://"):
-            path = f"(?:{re.escape(snapshot.public_path)})?{re.escape(registration.DOCUMENT_PATH)}"
-            routes.append(Route(path, _serve_document, (own_host,)))
+            routes.append(Route(re.escape(registration.DOCUMENT_PATH), _serve_document, (own_host,)))
         return routes
 
     def _attempts(self, exchange: Exchange) -> Attempts:
