@@ -14,6 +14,7 @@ from sidecar.config.resolver import Unread
 from sidecar.config.rule_warnings import add_rule_warnings
 from sidecar.config.schema import Config
 from sidecar.config.values import split_commas
+from sidecar.protocol.address import is_secure_url
 
 _MIN_SECRET = 16
 
@@ -24,6 +25,7 @@ def add_warnings(config: Config, document: Any, report: Report, *, has_every_use
     else:
         report.warn(("users", "file"), "holds secrets, so it was not read or checked")
     _check_subjects(config, report)
+    _check_login(config, report)
     _check_groups(config, document, report)
     add_rule_warnings(config, report)
     _check_command_variables(document, report)
@@ -65,6 +67,13 @@ def _check_secrets(config: Config, report: Report) -> None:
     ):
         if any(each and not isinstance(each, Unread) and len(each) < _MIN_SECRET for each in secrets):
             report.warn((key,), "is short enough to guess; make one with `openssl rand -hex 32`")
+
+
+def _check_login(config: Config, report: Report) -> None:
+    if config.login and not is_secure_url(config.public_url or ""):
+        report.warn(
+            ("publicUrl",), "is not https, so tokens travel in the clear and clients may refuse login"
+        )
 
 
 def _check_subjects(config: Config, report: Report) -> None:

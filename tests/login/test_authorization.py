@@ -6,6 +6,7 @@ from urllib.parse import urlencode
 
 import pytest
 
+from sidecar.config import from_mapping
 from tests.support.gateway import AGENT, SERVER
 from tests.support.oauth_client import REDIRECT_URI, query_of
 
@@ -33,6 +34,13 @@ async def test_a_client_finds_the_gateway_as_its_authorization_server(start_site
     assert (inserted.json["issuer"], inserted.json["token_endpoint"]) == (site.url, f"{site.url}/oauth/token")
     assert inserted.json["code_challenge_methods_supported"] == ["S256"]
     assert (await client.call(await client.sign_in())).status == 200
+
+
+@pytest.mark.parametrize(("url", "count"), [("http://gateway.example", 1), ("http://localhost:8080", 0)])
+def test_a_public_url_without_https_is_warned_of(url, count):
+    login = {"issuer": "https://id.example", "clientId": "gateway"}
+    loaded = from_mapping({"publicUrl": url, "encryptionKey": "k" * 32, "login": login})
+    assert str(loaded.warnings).count("is not https") == count
 
 
 async def test_without_login_there_are_no_such_routes(gateway):
