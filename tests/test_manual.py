@@ -56,7 +56,7 @@ def test_no_tracked_file_cites(pattern):
     cited = [
         f"{name}: {match[0]}"
         for name in tracked
-        if (CHECKOUT / name).is_file()
+        if (CHECKOUT / name).is_file() and not name.endswith(".png")
         for match in re.finditer(pattern, (CHECKOUT / name).read_text(errors="replace"))
     ]
     assert cited == []
