@@ -135,6 +135,10 @@ def test_a_character_that_hides_or_reorders_text_is_shown_by_its_number(characte
     assert visible(f"<é{character}日") == f"&lt;é<mark>U+{ord(character):04X}</mark>日"
 
 
+def test_right_to_left_words_do_not_move_the_numbers_beside_them():
+    assert visible("1 \u05d0\u05d1 \u05d2 2") == "1 <bdi>\u05d0\u05d1 \u05d2</bdi> 2"
+
+
 def test_arguments_keep_their_exact_numbers_and_deep_nesting_stays_small():
     assert laid_out("[1.10,1e400,12345678901234567890123]").split() == [
         "[",

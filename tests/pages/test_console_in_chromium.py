@@ -5,10 +5,12 @@ import uuid
 
 import pytest
 
+from sidecar.config import from_mapping
 from tests.approvals import people
 from tests.support.balancer import Balancer
 from tests.support.browser import sign_in
-from tests.support.gateway import ALICE, BOB, SERVER
+from tests.support.gateway import ALICE, BOB, SERVER, configuration
+from tests.support.openid_provider import OpenIdProvider
 from tests.support.processes import free_port
 from tests.support.waiting import PATIENCE
 
@@ -22,8 +24,8 @@ PHONE = {"viewport": {"width": 360, "height": 740}, "color_scheme": "dark"}
 def start_fleet(start_gateway, redis, cleanup):
     """Two replicas behind a balancer. Returns them, and the public URL."""
 
-    async def start(prefix, **keys):
-        port = free_port()
+    async def start(prefix, port=None, **keys):
+        port = port or free_port()
         url = f"http://127.0.0.1:{port}{prefix}"
         store = {"address": redis.address, "keyPrefix": uuid.uuid4().hex, "timeout": "10s"}
         fleet = [await start_gateway(publicUrl=url, redis=store, **keys) for _ in range(2)]
@@ -130,6 +132,37 @@ async def test_an_approver_follows_a_link_approves_one_call_and_denies_the_next(
     await page.context.set_offline(True)
     await page.clock.run_for(5000)
     await expect(page.get_by_text("may be out of date")).to_be_visible()
+
+
+async def test_a_user_signs_in_at_the_provider_and_connects_and_disconnects_an_account(
+    start_fleet, page, expect, target, cleanup
+):
+    provider, port = cleanup.enter_context(OpenIdProvider()), free_port()
+    provider.add_client("gateway", "secret", f"http://127.0.0.1:{port}/oauth/login/callback")
+    keys = {
+        "encryptionKey": "k" * 32,
+        "login": {"issuer": provider.url, "clientId": "gateway", "clientSecret": "secret"},
+        "server": {"oauth": {"issuer": provider.url}},
+    }
+    fleet, url = await start_fleet("", port, **keys)
+
+    await page.goto(f"{url}/console")
+    await page.get_by_role("link", name="Sign in with 127.0.0.1").press("Enter")
+    await provider.sign_in_page(page, "carol")
+    await expect(page.locator("#settings")).to_contain_text("opens your browser to sign in")
+    await expect(page.locator("#accounts")).to_contain_text("Not connected")
+
+    await page.get_by_role("link", name="Connect search").press("Enter")
+    await page.get_by_role("button", name="Continue").press("Enter")
+    await page.get_by_role("link", name="Open the console").press("Enter")
+    await page.get_by_role("button", name="Disconnect search").press("Enter")
+    await expect(page.locator("#accounts")).to_contain_text("Not connected")
+
+    keys["login"]["groupsClaim"] = "roles"  # So her claims give her no group.
+    for gateway in fleet:
+        gateway.replica.reload(from_mapping(configuration(target.url, publicUrl=url, **keys)).config)
+    await page.reload()
+    await expect(page.get_by_label("API key")).to_be_visible()
 
 
 async def test_a_targets_page_runs_no_script_in_the_gateways_origin(start_gateway, page, target):

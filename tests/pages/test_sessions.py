@@ -5,7 +5,7 @@ import uuid
 
 import pytest
 
-from sidecar.auth import fingerprints, seals
+from sidecar.auth import access_tokens, fingerprints, seals
 from sidecar.server.pages import sessions
 from tests.pages.visitor import SIGN_IN, Visitor
 from tests.support.gateway import AGENT, ALICE, BOB, SERVER
@@ -149,6 +149,16 @@ async def test_the_cookie_is_as_narrow_as_the_public_url_allows(start_gateway, p
     pair, *given = reply.headers["Set-Cookie"].split("; ")
     assert pair.startswith(f"{name}=")
     assert set(given) == attributes | {"HttpOnly", "SameSite=Lax", "Max-Age=28800"}
+
+
+async def test_no_other_host_can_plant_the_cookie_of_a_form_under_a_prefix(start_gateway):
+    reply = await (await start_gateway(publicUrl="https://example.com/tools")).get(SIGN_IN)
+    assert reply.headers["Set-Cookie"].startswith("__Host-") and "; Path=/;" in reply.headers["Set-Cookie"]
+
+
+async def test_a_clients_access_token_starts_no_session(gateway):
+    reply = await Visitor(gateway).submit(SIGN_IN, key=f"{access_tokens.PREFIX}anything")
+    assert reply.status == 401 and b"access token" in reply.body
 
 
 async def test_the_log_names_the_user_of_a_page_and_a_wrong_key(logged_gateway):

@@ -12,12 +12,18 @@ _BLANK = re.compile(
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\ufffc\U0001d159"
     "\U000e0000-\U000e0fff]"
 )
+_RIGHT_TO_LEFT_WORD = "[\u0591-\u05f4\u0620-\u065f\u066e-\u06d3]+"
+_RIGHT_TO_LEFT = re.compile(f"{_RIGHT_TO_LEFT_WORD}(?: {_RIGHT_TO_LEFT_WORD})*")
 _UNITS = (("d", 86400), ("h", 3600), ("min", 60))
 
 
 def visible(value: object) -> Markup:
-    """Text in which each character that is invisible, or reorders others, is shown by its number."""
-    return Markup(_NOT_PLAIN.sub(lambda match: _shown(match[0]), str(escape(str(value)))))
+    """Text in which each character that is invisible, or reorders others, is shown by its number.
+
+    Hebrew and Arabic words are isolated, so that they read as usual but move nothing around them.
+    """
+    marked = _NOT_PLAIN.sub(lambda match: _shown(match[0]), str(escape(str(value))))
+    return Markup(_RIGHT_TO_LEFT.sub(r"<bdi>\g<0></bdi>", marked))
 
 
 @lru_cache(maxsize=4096)
