@@ -69,7 +69,7 @@ class Routes:
         self._login = Login(pipeline)
         self._connect = Connect(pipeline, catalog)
         self._approvals = ApprovalsApi(pipeline, controls.approvals, self._control.changes)
-        self._console = Console(pipeline, self._approvals, self._connect)
+        self._console = Console(pipeline, self._approvals)
         sessions = (self._combined.sessions, self._command.sessions)
         features = FeatureMetrics(pipeline, controls, self._control.calls.writer, sessions, user_processes)
         self._scrape = Scrape(pipeline, health, store, connections, features)

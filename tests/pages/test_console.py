@@ -130,7 +130,9 @@ async def test_long_arguments_are_decided_only_where_all_of_them_are_shown(start
     assert 'value="approve"' in alone and "x" * 100_000 in alone and "the end" in alone
 
 
-@pytest.mark.parametrize("character", "\u202e\u2066\u200b\u00ad\u00a0\u3164\ufe0f\U000e0041\ud800\x7f\r\u2028")
+@pytest.mark.parametrize(
+    "character", "\u202e\u2066\u200b\u00ad\u00a0\u3164\ufe0f\U000e0041\ud800\x7f\r\u2028"
+)
 def test_a_character_that_hides_or_reorders_text_is_shown_by_its_number(character):
     assert visible(f"<é{character}日") == f"&lt;é<mark>U+{ord(character):04X}</mark>日"
 

@@ -54,7 +54,9 @@ async def test_a_user_finds_a_server_copies_its_settings_sees_usage_and_signs_ou
         "/tools",
         mcpServers=servers,
         groups={GROUP: {}},
-        users={"inline": [{"name": CALLER, "groups": [GROUP], "apiKey": ALICE, "limits": {"requestsPerDay": 2}}]},
+        users={
+            "inline": [{"name": CALLER, "groups": [GROUP], "apiKey": ALICE, "limits": {"requestsPerDay": 2}}]
+        },
     )
     for gateway in fleet:
         await gateway.call()
@@ -100,7 +102,7 @@ async def test_an_approver_follows_a_link_approves_one_call_and_denies_the_next(
     ]
     rules = [{"tools": ["*/delete*"], "action": "approve", "approvers": [GROUP]}]
     keys = people.settings(groups={"team": {}, GROUP: {}}, users={"inline": users}, rules=rules)
-    (first, second), url = await start_fleet("/tools", **keys)
+    (first, second), _ = await start_fleet("/tools", **keys)
     arguments = {MARKUP: "</pre>report\u202efdp.exe"}
     link = people.payload_of(await people.call(first, arguments, tool=TOOL))["url"]
     page = await new_page(**PHONE)
@@ -142,7 +144,7 @@ async def test_a_user_signs_in_at_the_provider_and_connects_and_disconnects_an_a
     keys = {
         "encryptionKey": "k" * 32,
         "login": {"issuer": provider.url, "clientId": "gateway", "clientSecret": "secret"},
-        "server": {"oauth": {"issuer": provider.url}},
+        "server": {"oauth": {"issuer": provider.url, "scopes": ["openid"]}},
     }
     fleet, url = await start_fleet("", port, **keys)
 
@@ -154,6 +156,7 @@ async def test_a_user_signs_in_at_the_provider_and_connects_and_disconnects_an_a
 
     await page.get_by_role("link", name="Connect search").press("Enter")
     await page.get_by_role("button", name="Continue").press("Enter")
+    await expect(page.locator(".notice.ok")).to_contain_text("carol")
     await page.get_by_role("link", name="Open the console").press("Enter")
     await page.get_by_role("button", name="Disconnect search").press("Enter")
     await expect(page.locator("#accounts")).to_contain_text("Not connected")

@@ -5,7 +5,6 @@ from functools import partial
 from sidecar.pipeline.pipeline import Pipeline
 from sidecar.pipeline.snapshot import Snapshot
 from sidecar.server.approvals import ApprovalsApi
-from sidecar.server.connect.routes import Connect
 from sidecar.server.console import home
 from sidecar.server.console.approvals import PATH, ApprovalsPage
 from sidecar.server.console.sign_in import SignIn
@@ -14,7 +13,7 @@ from sidecar.server.router import Route
 
 
 class Console:
-    def __init__(self, pipeline: Pipeline, approvals: ApprovalsApi, connect: Connect) -> None:
+    def __init__(self, pipeline: Pipeline, approvals: ApprovalsApi) -> None:
         pages, waiting = Pages(pipeline), ApprovalsPage(approvals, pipeline.store.now)
         self._routes = [
             *SignIn(pages).routes(),
