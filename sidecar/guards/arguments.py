@@ -20,8 +20,11 @@ _is_parameter_header = re.compile("mcp[-_]param[-_]", re.IGNORECASE).match  # CG
 
 class ToolCall(NamedTuple):
     message: Message
-    tool: str
     arguments: Json  # In large ones, long strings are `Raw`.
+
+    @property
+    def tool(self) -> str:
+        return str(self.message.name)
 
 
 class Arguments(NamedTuple):
@@ -36,15 +39,13 @@ class Arguments(NamedTuple):
 
     async def read(self, call: Call, messages: Sequence[Message], memory: Reservation) -> list[ToolCall]:
         """These tool calls of the request. Refuses what a server could read in another way."""
-        members = members_of(call)
+        members, params = members_of(call), []
         for message in messages:
             if message.repeats_arguments:
                 raise jsonrpc.ambiguous('"arguments" is given twice')
-        params = [members[id(each)]["params"] for each in messages]
+            params.append(members[id(message)]["params"])
         found = await pacing.run(tool_arguments.read(params, memory.resize))
-        calls = [
-            ToolCall(each, str(each.name), arguments) for each, arguments in zip(messages, found, strict=True)
-        ]
+        calls = list(map(ToolCall, messages, found))
         if names := _parameter_headers(call):
             for each in calls:
                 expected = await self._headers_for(call, each, names)

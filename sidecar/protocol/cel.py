@@ -113,7 +113,7 @@ class _Selection:
             value = self._take_list(place, value)
         else:
             value = self._take_scalar(value) if is_read else None
-        if place is not None:
+        if place is not None and is_read:  # The cost depends on no other.
             self.sizes[place] = self.sizes.get(place, 0) + self.size - start
             if isinstance(value, (dict, list)):
                 self.widths[place] = max(self.widths.get(place, 0), len(value))

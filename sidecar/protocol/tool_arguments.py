@@ -51,14 +51,15 @@ def _check(arguments: Json, count: int, reserve: Callable[[int], None]) -> Steps
         count += 1
         if count > MAX_VALUES:
             raise _too_many_values()
-        if isinstance(value, dict):
+        kind = type(value)  # Cheaper than `isinstance`, and every judged call pays for this loop.
+        if kind is dict or kind is RepeatedKeys:
             _check_keys(value)
             unchecked += value.values()
-        elif isinstance(value, list):
+        elif kind is list:
             unchecked += value
-        elif isinstance(value, float) and not math.isfinite(value):
+        elif kind is float and not math.isfinite(value):
             raise jsonrpc.ambiguous("its arguments hold NaN, or a number too large for a double")
-        elif isinstance(value, int) and not -(2**63) <= value < 2**64:
+        elif kind is int and not -(2**63) <= value < 2**64:
             raise jsonrpc.ambiguous("its arguments hold an integer of over 64 bits; send that as a string")
         if not count % _VALUES_PER_STEP:
             reserve(count * _BYTES_PER_VALUE)
