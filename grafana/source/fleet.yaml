@@ -92,7 +92,7 @@ rows:
 
   Latency:
     - title: Duration
-      about: Time to the end of the reply, without listening streams.
+      about: Time to the end of the reply, without listening streams and any wait for a person.
       unit: s
       quantiles: sidecar_request_duration_seconds_bucket{TARGETS}
     - title: Duration by target, p95
@@ -154,6 +154,71 @@ rows:
         "{{target}}": >-
           sum by (target) (sidecar_user_processes{SERVERS})
           / max by (target) (sidecar_max_user_processes{SERVERS})
+
+  Sign-in and accounts:
+    - title: Sign-ins
+      about: Sign-ins through login, their refreshes and their faults, a minute.
+      unit: cpm
+      queries:
+        "{{event}}": 60 * sum by (event) (rate(sidecar_sign_in_events_total{FLEET}[$__rate_interval]))
+    - title: Token requests
+      about: Requests to the issuers of servers with oauth, a minute. Only user_refused concerns a single user.
+      unit: cpm
+      queries:
+        "{{target}}: {{result}}": >-
+          60 * sum by (target, result) (rate(sidecar_token_requests_total{SERVERS}[$__rate_interval]))
+    - title: Accounts
+      about: Users connecting and disconnecting accounts, and grants that an issuer ended, a minute.
+      unit: cpm
+      queries:
+        "{{event}}": 60 * sum by (event) (rate(sidecar_account_events_total{FLEET}[$__rate_interval]))
+        "lost at {{target}}": 60 * sum by (target) (rate(sidecar_lost_grants_total{SERVERS}[$__rate_interval]))
+
+  Rules, hooks and pins:
+    - title: Rule decisions
+      about: Calls that each rule denied or held, a minute. An undecided condition counts as matching.
+      unit: cpm
+      queries:
+        "{{rule}}: {{action}}": >-
+          60 * sum by (rule, action) (rate(sidecar_rule_decisions_total{FLEET}[$__rate_interval]))
+        "{{rule}}: undecided": 60 * sum by (rule) (rate(sidecar_rule_errors_total{FLEET}[$__rate_interval]))
+    - title: Hook results
+      about: What each hook answered. With failOpen, a call whose hook failed went on unchecked.
+      unit: reqps
+      stacked: true
+      queries:
+        "{{hook}} {{phase}}: {{result}}": >-
+          sum by (hook, phase, result) (rate(sidecar_hook_requests_total{FLEET}[$__rate_interval]))
+    - title: Hook duration, p95
+      about: Time of one request to a hook, which adds to the duration of the call.
+      unit: s
+      queries:
+        "{{hook}}": >-
+          histogram_quantile(0.95, sum by (hook, le)
+          (rate(sidecar_hook_duration_seconds_bucket{FLEET}[$__rate_interval])))
+    - title: Changed tools
+      about: Times a minute that a server listed a tool that its pin does not accept. The log names the tool.
+      unit: cpm
+      queries:
+        "{{target}}": 60 * sum by (target) (rate(sidecar_changed_tools_total{SERVERS}[$__rate_interval]))
+
+  Approvals:
+    - title: Held calls
+      about: Calls that wait for an approver or for their user. A replica holds at most 2,000.
+      unit: none
+      stacked: true
+      queries:
+        "{{instance}}": sum by (instance) (sidecar_held_calls{FLEET})
+    - title: Approvals
+      about: Requests for approval that were made, decided and used, and notices to approvers, a minute.
+      unit: cpm
+      queries:
+        "{{event}}": 60 * sum by (event) (rate(sidecar_approval_events_total{FLEET}[$__rate_interval]))
+    - title: Confirmations
+      about: How users answered, a minute. Unavailable means that their client cannot ask them.
+      unit: cpm
+      queries:
+        "{{result}}": 60 * sum by (result) (rate(sidecar_confirmations_total{FLEET}[$__rate_interval]))
 
   Blocks and keys:
     - title: Blocks
@@ -239,6 +304,11 @@ rows:
         "ignored as {{problem}}": >-
           60 * sum by (problem) (rate(sidecar_records_ignored_total{FLEET}[$__rate_interval]))
         put back: 60 * sum(rate(sidecar_records_restored_total{FLEET}[$__rate_interval]))
+    - title: Records with an old key
+      about: Records that still need an old encryptionKey. There is no line while a replica has only one key.
+      unit: none
+      queries:
+        "{{instance}}": max by (instance) (sidecar_records_with_old_key{FLEET})
 
   Bus and audit:
     - title: Bus

@@ -103,7 +103,7 @@ rows:
 
   Latency:
     - title: Duration
-      about: Time to the end of the reply, without listening streams.
+      about: Time to the end of the reply, without listening streams and any wait for a person.
       unit: s
       quantiles: sidecar_request_duration_seconds_bucket{TARGETS}
     - title: First byte

@@ -26,6 +26,7 @@ from sidecar.protocol.mcp_client import ClientProfile
 from sidecar.protocol.refusal import Refusal
 from sidecar.resources import pacing
 from sidecar.store.interface import Store, StoreDown
+from sidecar.telemetry.series import Counter
 
 ANSWER_SECONDS = 600.0
 _PURPOSE = "confirmation"
@@ -36,12 +37,14 @@ _OPEN, _USED = b"open", b"used"
 @dataclass
 class Confirmation(Guard):
     store: Store
+    results: Counter
 
     holds_for = "confirm"
 
     @classmethod
     def for_server(cls, server: McpServer, config: Config, services: GuardServices) -> Self | None:
-        return cls(services.store) if held_calls.has_rule(config, cls.holds_for, server.name) else None
+        is_wanted = held_calls.has_rule(config, cls.holds_for, server.name)
+        return cls(services.store, services.metrics.guards.confirmations) if is_wanted else None
 
     async def on_hold(self, call: Call, holds: Sequence[Hold], held: Held) -> Call:
         for hold in holds:
@@ -49,28 +52,28 @@ class Confirmation(Guard):
             if held_calls.is_stateless(params):
                 return await self._confirm_by_retry(call, hold, params, held)
             if cause := await held.why_not_askable():
-                raise _cannot_ask(hold, cause)
+                raise self._cannot_ask(hold, cause)
             held.reserve(held_calls.memory_of(held_calls.canonical(hold.arguments)))
             match await held.ask(_question(call, hold), ANSWER_SECONDS):
                 case {"error": {"message": text}}:
-                    raise _cannot_ask(hold, f"The client did not ask: {text}")
+                    raise self._cannot_ask(hold, f"The client did not ask: {text}")
                 case answer:
-                    _require_accept(hold, answer and answer["result"])
+                    self._require_accept(hold, answer and answer["result"])
         return call
 
     async def _confirm_by_retry(self, call: Call, hold: Hold, params: Json, held: Held) -> Call:
         declared = mcp_compat.meta(params).get(mcp_compat.CAPABILITIES_KEY)
         if not mcp_confirm.can_elicit(ClientProfile.of(True, declared)):
-            raise _cannot_ask(hold, "This client has not declared elicitation.")
+            raise self._cannot_ask(hold, "This client has not declared elicitation.")
         if call.body.rpc and call.body.rpc.is_batch:
-            raise _cannot_ask(hold, "A call in a batch cannot ask for input in this revision of MCP.")
+            raise self._cannot_ask(hold, "A call in a batch cannot ask for input in this revision of MCP.")
         subject = json.dumps([call.caller.id, call.target.key, hold.message.tool]).encode()
         digest = hashlib.sha256(subject + held_calls.canonical(hold.arguments)).hexdigest()
         round, answer = held_calls.round_of(params), await _answer_in(params)
         if round and await self._is_open(_round_key(digest, round)):
             held.permits.append(_Once(self.store, _round_key(digest, round), _OPEN))
         elif answer is not None and (nonce := self._open_state(held, params.get("requestState"), digest)):
-            _require_accept(hold, answer)
+            self._require_accept(hold, answer)
             held.permits.append(_Once(self.store, f"confirmed:v1:{nonce}", b""))
             await _remove_round(call)
         else:
@@ -108,6 +111,25 @@ class Confirmation(Guard):
         with suppress(StoreDown):  # Then the user is asked again.
             if await self.store.compare_and_set(key, b"", _OPEN, ANSWER_SECONDS) == _USED:
                 await self.store.compare_and_set(key, _USED, _OPEN, ANSWER_SECONDS)
+
+    def _require_accept(self, hold: Hold, answer: object) -> None:
+        action = answer.get("action") if isinstance(answer, dict) else None
+        self.results.add("accepted" if action == "accept" else "declined" if answer else "unanswered")
+        if action != "accept":
+            cause = "declined this call" if action == "decline" else "did not confirm this call"
+            message = f"The user {cause}, so it did not run. Ask them before you try it again."
+            result = held_calls.tool_error({"error": "confirmation_declined", "message": message})
+            raise AnsweredByGateway(
+                403, "confirmation_declined", message, {hold.message.id: result}, hold.rule_name
+            )
+
+    def _cannot_ask(self, hold: Hold, cause: str) -> Refusal:
+        self.results.add("unavailable")
+        message = (
+            f"The gateway's {hold.rule_name} lets this tool run only once its user confirms. "
+            f"{cause.rstrip('.')}. Connect again with a client that supports elicitation."
+        )
+        return Refusal(403, "confirmation_unavailable", message)
 
 
 @dataclass
@@ -149,22 +171,3 @@ async def _remove_round(call: Call) -> None:
     document = await call.body.document()
     params = {key: each for key, each in document["params"].items() if key not in held_calls.ROUND_KEYS}
     call.body.replace(document | {"params": params})
-
-
-def _require_accept(hold: Hold, answer: object) -> None:
-    action = answer.get("action") if isinstance(answer, dict) else None
-    if action != "accept":
-        cause = "declined this call" if action == "decline" else "did not confirm this call"
-        message = f"The user {cause}, so it did not run. Ask them before you try it again."
-        result = held_calls.tool_error({"error": "confirmation_declined", "message": message})
-        raise AnsweredByGateway(
-            403, "confirmation_declined", message, {hold.message.id: result}, hold.rule_name
-        )
-
-
-def _cannot_ask(hold: Hold, cause: str) -> Refusal:
-    message = (
-        f"The gateway's {hold.rule_name} lets this tool run only once its user confirms. "
-        f"{cause.rstrip('.')}. Connect again with a client that supports elicitation."
-    )
-    return Refusal(403, "confirmation_unavailable", message)

@@ -3,6 +3,7 @@
 import asyncio
 import io
 import logging
+import time
 from contextlib import closing
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from sidecar.protocol.jsonrpc import Json
 from sidecar.protocol.refusal import Refusal
 from sidecar.resources import pacing
 from sidecar.resources.memory import OutOfMemory, Reservation
+from sidecar.telemetry.guard_metrics import GuardMetrics
 from sidecar.telemetry.throttled_log import ThrottledWarning
 from sidecar.upstream.http import HttpUpstream
 from sidecar.upstream.interface import NotCounted, Request, UpstreamError
@@ -51,10 +53,12 @@ class Question(NamedTuple):
 class Hook:
     """One entry of `hooks`, for one server. It reads certificates, so make it off the event loop."""
 
-    def __init__(self, index: int, server: str, config: Config, connections: Connections) -> None:
+    def __init__(
+        self, index: int, server: str, config: Config, connections: Connections, metrics: GuardMetrics
+    ) -> None:
         self.name = f"hooks[{index}]"
         self.config = own = config.hooks[index]
-        self.failures = 0  # Questions without a usable answer, whether or not the call went on.
+        self._metrics = metrics
         self._server = server
         self._matches = globs.any_of(own.tools)
         self._url = url = TargetUrl(own.url)
@@ -71,10 +75,13 @@ class Hook:
     async def ask(self, question: Question) -> Json | None:
         """What is to replace the arguments or the result, if anything. Raises a Refusal."""
         memory = Reservation(self._budget, question.caller.id)
+        began = time.monotonic()
         try:
             async with asyncio.timeout(self.config.timeout):
                 text = await self._post(question, memory)
-            return await self._read_answer(question.phase, text, memory)
+            replacement = await self._read_answer(question.phase, text, memory)
+            self._count(question.phase, "allow" if replacement is None else "replace")
+            return replacement
         except NotCounted as shortage:  # The gateway's own, which must not open a way round the hook.
             raise shortage.refusal from None
         except TimeoutError:
@@ -83,6 +90,7 @@ class Hook:
             self._fail(question.phase, str(error))
         finally:
             memory.resize(0)
+            self._metrics.hook_duration.observe(time.monotonic() - began, self.name)
         return None
 
     async def _post(self, question: Question, memory: Reservation) -> bytes:
@@ -117,6 +125,7 @@ class Hook:
         if action == "allow":
             return None
         if action == "deny":
+            self._count(phase, "deny")
             message = f"The gateway's {self.name} denies this {_SUBJECTS[phase]}. {_message(answer)}"
             raise HookRefusal(403, "tool_denied", message.strip(), self.name)
         if action != "replace":
@@ -136,8 +145,11 @@ class Hook:
         except Refusal:
             raise UpstreamError("answered with arguments that are ambiguous or too many") from None
 
+    def _count(self, phase: str, result: str) -> None:
+        self._metrics.hook_requests.add(self.name, phase, result)
+
     def _fail(self, phase: str, cause: str) -> None:
-        self.failures += 1
+        self._count(phase, "failed")
         self._warn(cause)
         if not self.config.fail_open:
             effect = "was not sent" if phase == "request" else "has run, but its result is withheld"

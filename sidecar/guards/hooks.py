@@ -40,7 +40,7 @@ class _HookGuard(Guard):
     @classmethod
     def for_server(cls, server: McpServer, config: Config, services: GuardServices) -> Self | None:
         hooks = [
-            Hook(index, server.name, config, server.connections)
+            Hook(index, server.name, config, server.connections, services.metrics.guards)
             for index, hook in enumerate(config.hooks)
             if cls.phase in hook.phases
             and any(globs.may_match_tools_of(each, server.name) for each in hook.tools)

@@ -45,6 +45,7 @@ class _RuleGuard(Guard):
         self._server = server
         self._rules = rules
         self._arguments = Arguments(server, services.catalog)
+        self._metrics = services.metrics.guards
 
     @staticmethod
     def takes(rule: RuleConfig) -> bool:
@@ -96,6 +97,7 @@ class DenyRules(_RuleGuard):
             require_visible_tools(call)
             for tool in dict.fromkeys(call.tools):
                 for rule in self._rules_for(call.caller, tool):
+                    self._metrics.rule_decisions.add(rule.name, "deny")
                     raise self._denial(rule, f"the tool {tool[:80]!r}")
         return call
 
@@ -165,10 +167,14 @@ class ArgumentRules(_RuleGuard):
         """The rule that holds the call, if any."""
         for rule in rules:
             is_match, cause = await self._match(rule, caller, call.tool, call.arguments)
-            if is_match and rule.config.action == "deny":
+            if not is_match:
+                continue
+            self._metrics.rule_decisions.add(rule.name, rule.config.action)
+            if cause:
+                self._metrics.rule_errors.add(rule.name)
+            if rule.config.action == "deny":
                 raise self._denial(rule, f"this call to the tool {call.tool[:80]!r}", cause)
-            if is_match:
-                return rule
+            return rule
         return None
 
     async def _match(self, rule: _Rule, caller: Caller, tool: str, arguments: Json) -> tuple[bool, str]:

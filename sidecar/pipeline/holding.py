@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import json
 import logging
+import time
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -61,9 +62,11 @@ class Holding:
             self._by_user.setdefault(call.caller.id, set()),
         )
         own.add(held)
+        began = time.monotonic()
         try:
             yield held
         finally:
+            exchange.record.held += time.monotonic() - began
             self.waiting -= held.has_place
             held.close()
             own.remove(held)

@@ -1,4 +1,4 @@
-"""The metrics of records, blocks, the bus, the audit and sessions, read from their owners at each scrape."""
+"""The metrics of records, blocks, the bus, the audit, sessions, approvals and pins, read at each scrape."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -15,6 +15,8 @@ from sidecar.store.records.record import Problem
 from sidecar.telemetry.audit.writer import AuditWriter
 from sidecar.telemetry.series import Family, counter_of, gauge_of
 
+_APPROVAL_EVENTS = ("requested", "approved", "denied", "used", "notified", "not_notified")
+
 
 @dataclass(frozen=True)
 class FeatureMetrics:
@@ -25,7 +27,15 @@ class FeatureMetrics:
     user_processes: UserProcesses
 
     def read(self, snapshot: Snapshot) -> list[Family]:
-        return [*self._controls(), *self._records(), *self._bus(), *self._calls(), *self._processes(snapshot)]
+        return [
+            *self._controls(),
+            *self._records(),
+            *self._bus(),
+            *self._calls(),
+            *self._processes(snapshot),
+            *self._holds(snapshot),
+            *self._pins(snapshot),
+        ]
 
     def _controls(self) -> list[Family]:
         now = self.pipeline.store.now()
@@ -76,3 +86,19 @@ class FeatureMetrics:
             gauge_of("user_processes", "Users' processes on this replica.", running, by="target"),
             gauge_of("max_user_processes", "The value of maxProcesses, for the fleet.", limits, by="target"),
         ]
+
+    def _holds(self, snapshot: Snapshot) -> list[Family]:
+        actions = {rule.action for rule in snapshot.config.rules}
+        waiting = self.pipeline.holding.waiting
+        families: list[Family] = []
+        if waiting or actions & {"approve", "confirm"}:
+            families.append(gauge_of("held_calls", "Calls that wait for a person.", waiting))
+        if "approve" in actions:
+            events = {event: self.controls.approvals.counts[event] for event in _APPROVAL_EVENTS}
+            families.append(counter_of("approval_events", "Steps of approvals.", events, by="event"))
+        return families
+
+    def _pins(self, snapshot: Snapshot) -> list[Family]:
+        seen = {name: server.pinned.mismatches for name, server in snapshot.servers.items() if server.pinned}
+        meaning = "Times that a list had a tool that its pin does not accept, since the last reload."
+        return [counter_of("changed_tools", meaning, seen, by="target")] if seen else []

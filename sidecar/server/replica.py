@@ -122,6 +122,8 @@ class Replica:
             self._health,
             self._listener.table,
             self.user_processes,
+            self.oauth,
+            self.reencryption,
             self._stopping,
         )
         self._adopt(self._prepare(config, None, []))
@@ -233,6 +235,7 @@ class Replica:
             self.metrics.expect_target(target.kind, target.name)
         for name in snapshot.servers:
             self.metrics.expect_server(name)
+        self.metrics.guards.expect(snapshot.config)
         for listener in self._pipeline.on_reload:
             listener(snapshot)
 

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
 from sidecar.auth.controls import Controls
+from sidecar.credentials.oauth.state import OAuthState
 from sidecar.frontends.a2a import A2aFrontend
 from sidecar.frontends.account_servers import AccountServers
 from sidecar.frontends.combined.frontend import CombinedFrontend
@@ -20,6 +21,7 @@ from sidecar.pipeline.pipeline import Pipeline
 from sidecar.pipeline.snapshot import Snapshot
 from sidecar.protocol.refusal import Refusal
 from sidecar.server import access, listings, resource_metadata
+from sidecar.server.account_metrics import AccountMetrics
 from sidecar.server.admin.api import AdminApi
 from sidecar.server.admin.control import Control
 from sidecar.server.admin.pages.routes import AdminPages
@@ -34,6 +36,7 @@ from sidecar.server.router import Check, Route, Router
 from sidecar.server.scrape import Scrape
 from sidecar.server.shedding import Shedding
 from sidecar.store.interface import Store
+from sidecar.store.records.reencryption import Reencryption
 
 _ANYONE = (access.host_and_origin,)
 _CALLER = (access.host_and_origin, access.caller)
@@ -54,6 +57,8 @@ class Routes:
         health: HealthTracker,
         connections: ConnectionTable,
         user_processes: UserProcesses,
+        oauth: OAuthState,
+        reencryption: Reencryption,
         stopping: asyncio.Event,
     ) -> None:
         self.mcp_sse = McpSseFrontend(pipeline, store)
@@ -72,7 +77,8 @@ class Routes:
         self._console = Console(pipeline, self._approvals)
         sessions = (self._combined.sessions, self._command.sessions)
         features = FeatureMetrics(pipeline, controls, self._control.calls.writer, sessions, user_processes)
-        self._scrape = Scrape(pipeline, health, store, connections, features)
+        accounts = AccountMetrics(self._login, self._connect, oauth, reencryption)
+        self._scrape = Scrape(pipeline, health, store, connections, features, accounts)
         self._pipeline = pipeline
         self._stopping = stopping
 

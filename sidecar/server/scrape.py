@@ -12,6 +12,7 @@ from sidecar.pipeline.exchange import Exchange
 from sidecar.pipeline.pipeline import Pipeline
 from sidecar.pipeline.snapshot import Snapshot
 from sidecar.ratelimit.limits import MEASURES
+from sidecar.server.account_metrics import AccountMetrics
 from sidecar.server.connection_table import ConnectionTable
 from sidecar.server.feature_metrics import FeatureMetrics
 from sidecar.server.slices import in_slices, send_pieces
@@ -32,6 +33,7 @@ class Scrape:
         store: Store,
         connections: ConnectionTable,
         features: FeatureMetrics,
+        accounts: AccountMetrics,
     ) -> None:
         self._metrics = pipeline.metrics
         self._pipeline = pipeline
@@ -39,6 +41,7 @@ class Scrape:
         self._store = store
         self._connections = connections
         self._features = features
+        self._accounts = accounts
 
     async def serve(self, exchange: Exchange) -> None:
         await self._health.sync()
@@ -51,6 +54,7 @@ class Scrape:
             *await self._requests(snapshot),
             *self._capacity(snapshot),
             *self._features.read(snapshot),
+            *self._accounts.read(snapshot),
             *self._metrics.families,
         ]
         async for lines in in_slices(chain.from_iterable(family.lines() for family in families)):

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from prometheus_client import CollectorRegistry, GCCollector, PlatformCollector, ProcessCollector
 
+from sidecar.telemetry.guard_metrics import GuardMetrics
 from sidecar.telemetry.request_record import RequestRecord
 from sidecar.telemetry.series import Counter, Family, Gauge, Histogram
 from sidecar.version import VERSION
@@ -17,7 +18,8 @@ _STORE_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1)
 
 class Metrics:
     def __init__(self) -> None:
-        self.families: list[Family] = []
+        self.guards = GuardMetrics()
+        self.families: list[Family] = [*self.guards.families]
         self.of_process = CollectorRegistry()
         for collector in (ProcessCollector, PlatformCollector, GCCollector):
             collector(registry=self.of_process)
@@ -71,7 +73,7 @@ class Metrics:
         kind, target, outcome = request.kind, request.target, request.outcome
         self.requests.add(kind, target, request.method, request.status, outcome)
         if not request.is_listening:
-            self.duration.observe(request.duration, kind, target)
+            self.duration.observe(request.duration - request.held, kind, target)
         if outcome == "refused":
             self.refusals.add(kind, target, request.reason)
         if request.batch:

@@ -39,6 +39,7 @@ class RequestRecord:
     outcome: str = ""
     reason: str = ""
     duration: float = 0.0
+    held: float = 0.0  # The part of `duration` spent waiting for a person.
     bytes: int = 0
     client: str = ""  # The client's address.
     key_id: str = ""  # A fingerprint of the API key that was presented, right or wrong.

@@ -23,6 +23,7 @@ from tests.support.fake_target import FakeTarget, succeed
 from tests.support.processes import PATIENCE, GatewayProcess, free_port, running
 from tests.support.redis_server import RedisServer
 from tests.support.waiting import forever, wait_until
+from tests.telemetry.optional_features import optional_features
 
 OURS = {"namespace": "prod", "job": "edge"}
 WHOLE_FLEET = OURS | {"kind": ".*", "target": ".*"}
@@ -44,18 +45,19 @@ TRAFFIC = [
 ]
 
 
-def configuration(target_url, **more):
+def configuration(target_url, directory, **more):
     users = {"app": {}, "spent": {"limits": {"requestsPerMonth": 1}}}
     roomy = {"requestsPerMonth": 100}
+    servers = {
+        "search": {"url": target_url, "limits": roomy, "toolLimits": {"find": roomy}},
+        "silent": {"url": target_url, "requestTimeout": "50ms"},
+        "dead": {"url": f"http://127.0.0.1:{free_port()}"},
+        "browser": fake_command(isolation="user"),
+    }
     return {
-        "mcpServers": {
-            "search": {"url": target_url, "limits": roomy, "toolLimits": {"find": roomy}},
-            "silent": {"url": target_url, "requestTimeout": "50ms"},
-            "dead": {"url": f"http://127.0.0.1:{free_port()}"},
-            "browser": fake_command(isolation="user"),
-        },
+        **optional_features(servers, target_url, directory),
         "agents": {"planner": {"url": target_url}},
-        "groups": {"all": {"limits": roomy}},
+        "groups": {"all": {"limits": roomy}, "team": {}},
         "users": {
             "inline": [{"name": name, "apiKey": name, "group": "all", **users[name]} for name in users]
         },
@@ -65,6 +67,8 @@ def configuration(target_url, **more):
 
 
 async def behave(arrival):
+    if arrival.path == "/check":
+        return web.json_response({"action": "allow"})
     match arrival.json.get("params", {}).get("arguments", {}).get("do"):
         case "reject":
             return web.json_response(rpc.result({"content": [], "isError": True}))
@@ -123,13 +127,15 @@ async def play(http, prometheus, replicas, neighbour):
 
 
 @pytest.fixture(scope="module")
-def recording():
+def recording(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("pins")
+
     async def record(redis):
         target = FakeTarget()
         target.handler = behave
         await target.start()
-        shared = configuration(target.url, redis={"address": redis.address, "timeout": "10s"})
-        *replicas, neighbour = map(GatewayProcess, [shared, shared, configuration(target.url)])
+        shared = configuration(target.url, directory, redis={"address": redis.address, "timeout": "10s"})
+        *replicas, neighbour = map(GatewayProcess, [shared, shared, configuration(target.url, directory)])
         # The neighbour stands for two other releases: one shares our namespace, and one our name.
         fleets = {
             ("prod", "edge"): [each.address for each in replicas],
@@ -181,11 +187,11 @@ def test_the_request_totals_equal_what_was_sent(recording):
 
 
 def test_fleet_wide_counts_are_shown_once_and_not_once_a_replica(recording):
-    admitted = collections.Counter()
+    admitted, idle = collections.Counter(), {"mcp/browser": 0, "mcp/tracker": 0}
     for (target, outcome), count in recording.sent.items():
         if outcome != "refused":
             admitted["agent/planner" if target == "planner" else f"mcp/{target}"] += count
-    assert recording.panel(FLEET, "Admitted this month", WHOLE_FLEET) == {"mcp/browser": 0, **admitted}
+    assert recording.panel(FLEET, "Admitted this month", WHOLE_FLEET) == idle | admitted
     limits = recording.panel(FLEET, "Limits in use", WHOLE_FLEET)
     assert limits["mcp search (month)"] == admitted["mcp/search"] / 100
     assert limits["group all (month)"] == admitted.total() / 100
@@ -203,6 +209,7 @@ def test_the_faults_show_where_an_operator_looks(recording):
         "mcp/search": 0,
         "mcp/silent": 1,
         "mcp/dead": 1,
+        "mcp/tracker": 0,
         "agent/planner": 0,
     }
     assert shown("Open breakers") == {"open": 1}
@@ -222,7 +229,7 @@ def test_the_filters_offer_what_exists(recording, dashboard):
         "namespace": {"prod", "staging"},
         "job": {"edge", "other"},
         "kind": {"agent", "mcp"},
-        "target": {"browser", "dead", "search", "silent"},
+        "target": {"browser", "dead", "search", "silent", "tracker"},
     }
 
 

@@ -5,26 +5,33 @@ import itertools
 import re
 import shutil
 import subprocess
+from collections import defaultdict
 
 import pytest
 
 from sidecar.ratelimit.limits import MEASURES
+from tests.guards.hook_server import HookServer
 from tests.support import rpc
 from tests.support.fake_command import fake_command
 from tests.support.gateway import AGENT, SERVER
 from tests.support.monitoring import scrape
 from tests.support.processes import CHECKOUT
+from tests.support.waiting import wait_until
+from tests.telemetry.optional_features import optional_features
 
 REFERENCE = (CHECKOUT / "docs/metrics.md").read_text()
 # The kinds of Refusal whose first argument is the reason.
 FIXED_STATUSES = {"Denial": 403, "TaskNotFound": 404}
+# Those whose status or reason is not written where they are raised.
+COMPUTED = {("approval_pending", 202), ("approval_denied", 403), ("mcp_consent_required", 403)}
 
 
 def table(first_heading):
-    """The rows of that table, by the name in their first cell."""
-    lines = REFERENCE[REFERENCE.index(f"\n| {first_heading} |") :].splitlines()[3:]
-    rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in itertools.takewhile(bool, lines)]
-    return {name.strip("`"): cells for name, *cells in rows}
+    """The rows of the tables with that heading, by each name in their first cell."""
+    texts = REFERENCE.split(f"\n| {first_heading} |")[1:]
+    lines = [line for text in texts for line in itertools.takewhile(bool, text.splitlines()[2:])]
+    rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines]
+    return {name: cells for names, *cells in rows for name in quoted(names)}
 
 
 def quoted(cell):
@@ -32,10 +39,13 @@ def quoted(cell):
 
 
 @pytest.fixture
-async def metrics(start_gateway, target):
+async def metrics(start_gateway, start_target, target, tmp_path):
     """A scrape after traffic that touches every metric and has every outcome."""
     servers = {"search": {"url": target.url}, "browser": fake_command(isolation="user")}
-    gateway = await start_gateway(mcpServers=servers, agent={"limits": {"requestsPerDay": 1}})
+    hook = HookServer(await start_target())
+    keys = optional_features(servers, hook.target.url, tmp_path)
+    gateway = await start_gateway(**keys, agent={"limits": {"requestsPerDay": 1}})
+    await wait_until(lambda: gateway.replica.reencryption.outdated is not None)
     await gateway.statuses(2, AGENT)
     await gateway.post(SERVER, rpc.call('a "tool" with\\ odd\ncharacters é \ud83d'))
     for answer, status in [(rpc.result({"isError": True}), 200), (rpc.error(1, "No"), 200), (b"", 500)]:
@@ -66,24 +76,40 @@ def test_the_reference_has_the_values_of_labels(metrics):
     documented = {label: quoted(values) for label, (values, _) in table("Label").items()}
     assert documented["kind"] == metrics.by("kind", "requests_total").keys()
     assert documented["outcome"] == metrics.by("outcome", "requests_total").keys() == table("Outcome").keys()
-    assert documented["result"] == metrics.by("result", "config_reloads_total").keys()
+    assert documented["action"] == metrics.by("action", "rule_decisions_total").keys()
+    assert documented["phase"] == metrics.by("phase", "hook_requests_total").keys()
     assert documented["state"] == metrics.by("state", "target_endpoints").keys()
     assert documented["subject"] == metrics.by("subject", "blocks").keys()
     assert documented["problem"] == metrics.by("problem", "records_ignored_total").keys()
     assert documented["window"] == set(MEASURES)
+    served = defaultdict(set)
+    for sample in (sample for family in metrics.families for sample in family.samples):
+        for label in sample.labels.keys() & {"event", "result"}:
+            served[sample.name].add(sample.labels[label])
+    assert {name: quoted(values) for name, (values, _) in table("Counter").items()} == served
+
+
+async def test_a_feature_that_is_not_configured_has_no_series(start_gateway):
+    gateway = await start_gateway()
+    await gateway.call()
+    optional = re.findall(r"^\| `(sidecar_\w+)`", REFERENCE.split("\n| Metric |")[2].split("\n\n")[0], re.M)
+    assert optional
+    assert not re.findall(f"^(?:{'|'.join(optional)})", (await scrape(gateway)).text, re.M)
 
 
 def test_the_reference_has_every_reason_for_a_refusal():
-    raised = set()
+    raised = set(COMPUTED)
     for source in (CHECKOUT / "sidecar").rglob("*.py"):
         for node in ast.walk(ast.parse(source.read_text())):
             match node:
                 case ast.Call(
-                    ast.Name("Refusal") | ast.Attribute(attr="__init__"),
+                    ast.Name("Refusal" | "HookRefusal" | "AnsweredByGateway")
+                    | ast.Attribute(attr="__init__"),
                     [ast.Constant(int(status)), ast.Constant(reason), *_],
                 ):
                     raised.add((reason, status))
                 case ast.Call(ast.Name(name), [ast.Constant(reason), *_]) if name in FIXED_STATUSES:
                     raised.add((reason, FIXED_STATUSES[name]))
     raised.remove(("cancelled", 499))  # Its outcome is not `refused`.
-    assert {(reason, int(status)) for reason, (status, _) in table("Reason").items()} == raised
+    rows = table("Reason").items()
+    assert {(reason, int(each)) for reason, (statuses, _) in rows for each in statuses.split(",")} == raised

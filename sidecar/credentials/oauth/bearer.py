@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 WAIT_SECONDS = 10.0  # For a call. The renewal goes on without it.
 LIST_WAIT_SECONDS = 1.5
 FUTILE_SECONDS = 10.0
+ABOUT_THE_USER = ("invalid_grant", "invalid_request", "access_denied")
 _MAX_PAUSE_SECONDS = 5
 _LOG_SECONDS = 60.0
 
@@ -122,6 +123,8 @@ class BearerCredentials(Credentials, ABC, Generic[S]):
         except (IssuerError, DiscoveryError, StoreDown, CollectionFull) as error:
             slot.paused_until = time.monotonic() + min(slot.failures, _MAX_PAUSE_SECONDS)
             slot.failure, slot.failures = error.with_traceback(None), slot.failures + 1
+            if isinstance(error, DiscoveryError):  # An issuer that is down may never get the request.
+                self._state.token_requests[self._name, "unavailable"] += 1
             self._log(error)
         finally:
             slot.renewal = None
@@ -133,12 +136,18 @@ class BearerCredentials(Credentials, ABC, Generic[S]):
         try:
             tokens = await token_endpoint.request_tokens(issuer, client, form, self._state.clock())
         except IssuerError as error:
-            counts[self._name, "refused" if isinstance(error, IssuerRefused) else "unavailable"] += 1
+            counts[self._name, self._result(error)] += 1
             raise
         counts[self._name, "ok"] += 1
         if self._state.on_token:
             self._state.on_token(tokens.access.text)
         return tokens
+
+    def _result(self, error: IssuerError) -> str:
+        """For the metrics, which must tell one user's trouble from the operator's."""
+        if not isinstance(error, IssuerRefused):
+            return "unavailable"
+        return "user_refused" if self.is_per_user and error.code in ABOUT_THE_USER else "gateway_refused"
 
     def _refusal(self, failure: Exception) -> Refusal:
         start = f"The gateway has no token for the {self._title}"

@@ -4,7 +4,7 @@ from abc import abstractmethod
 
 from sidecar.auth.callers import Caller
 from sidecar.config import Config, ServerConfig
-from sidecar.credentials.oauth.bearer import BearerCredentials
+from sidecar.credentials.oauth.bearer import ABOUT_THE_USER, BearerCredentials
 from sidecar.credentials.oauth.grant import digest
 from sidecar.credentials.oauth.slots import Slot
 from sidecar.credentials.oauth.state import OAuthState
@@ -14,7 +14,6 @@ from sidecar.protocol.address import TargetUrl
 from sidecar.protocol.refusal import Refusal
 
 _ACCESS_TOKEN = "urn:ietf:params:oauth:token-type:access_token"
-_ABOUT_THE_SUBJECT = ("invalid_request", "invalid_grant", "access_denied")
 
 
 class _SignInEnded(IssuerError):
@@ -88,7 +87,7 @@ class ExchangeCredentials(_DirectCredentials):
             return Refusal(
                 403, "token_required", f"Your sign-in has ended. Sign in again to use the {self._title}."
             )
-        if isinstance(failure, IssuerRefused) and failure.code in _ABOUT_THE_SUBJECT:
+        if isinstance(failure, IssuerRefused) and failure.code in ABOUT_THE_USER:
             message = (
                 f"The issuer of the {self._title} did not take your token in exchange ({failure.code}). "
                 "Sign in again, or ask the gateway's operator for access."

@@ -45,6 +45,7 @@ class Refresh:
 
     def __init__(self, grants: Grants, tasks: Tasks, clock: Clock, owner: Owner, stale: Grant) -> None:
         self.took_over = False
+        self.lost_grant = False
         self._grants = grants
         self._tasks = tasks
         self._clock = clock
@@ -170,6 +171,7 @@ class Refresh:
 
         grant = await self._grants.update(self._owner, drop)
         if grant and grant.access is None:
+            self.lost_grant = True
             user, server, _ = self._owner
             log.info("%r must connect %s again: its issuer %s", user, server, error)
             await self._grants.announce(self._owner, grant, has_ended=False)

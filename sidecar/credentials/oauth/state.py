@@ -12,6 +12,7 @@ from sidecar.store.interface import Clock
 from sidecar.store.records import Records
 
 CLOSING_SECONDS = 5.0
+TOKEN_RESULTS = ("ok", "user_refused", "gateway_refused", "unavailable")
 
 
 class OAuthState:
@@ -26,9 +27,8 @@ class OAuthState:
         self.clients = Clients(records, cipher)
         self.grants = Grants(records, cipher, self.tasks) if records and cipher is not None else None
         self.slots = Slots(Slot)  # For the tokens that are not stored.
-        self.token_requests: Counter[tuple[str, str]] = (
-            Counter()
-        )  # By server, and ok, refused or unavailable.
+        self.token_requests = Counter[tuple[str, str]]()  # By server, and one of TOKEN_RESULTS.
+        self.lost_grants = Counter[str]()  # By server.
         self.on_token: Callable[[str], None] | None = None  # For a report, which must hide it.
         self.takeovers = 0  # Of refreshes that another replica had abandoned.
         self.failed_revocations = 0

@@ -174,6 +174,7 @@ class AccountCredentials(BearerCredentials[GrantSlot]):
             slot.hold(await refresh.run(partial(self._endpoint, stale)))
         finally:
             state.takeovers += refresh.took_over
+            state.lost_grants[self._name] += refresh.lost_grant
 
     async def _endpoint(self, grant: Grant) -> Endpoint:
         issuer, client = await self._issuer_and_client(grant)

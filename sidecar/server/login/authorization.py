@@ -125,8 +125,10 @@ class Authorization:
                 cookies = [spent]
             else:
                 location, cookies = visit["next"], [spent, await self._start_session(exchange, claims)]
+                self._counts["signed_in"] += 1
         except Refusal as refusal:
-            self._counts["provider_failed"] += refusal.reason == "provider_unavailable"
+            self._counts["provider_failed"] += refusal.reason in ("provider_unavailable", "keys_unavailable")
+            self._counts["provider_refused"] += refusal.reason in ("sign_in_refused", "invalid_grant")
             await _show_failure(exchange, request, refusal, spent)
         else:
             redirect(exchange, location, cookies=cookies)
@@ -152,7 +154,11 @@ class Authorization:
         until = int(controls.sign_ins.now()) + VISIT_SECONDS
         visit = {"request": request and list(request), "next": next_page, "until": until}
         state = controls.cipher.encrypt(visit, _PURPOSE, self._provider.issuer.name, verifier)
-        url = await self._provider.authorization_url(state, verifier, offline=request is not None)
+        try:
+            url = await self._provider.authorization_url(state, verifier, offline=request is not None)
+        except Refusal:
+            self._counts["provider_failed"] += 1
+            raise
         redirect(exchange, url, cookies=[Cookie(_cookie_name(state), verifier, VISIT_SECONDS)])
 
     async def _start_session(self, exchange: Exchange, claims: Claims) -> Cookie:

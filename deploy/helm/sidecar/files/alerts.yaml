@@ -196,3 +196,90 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The server {{ $labels.target }} runs {{ $value | humanizePercentage }} of its maxProcesses.
+
+      # Sign-ins are rare, so it takes three failures and not a rate. A user whom the provider refuses is none.
+      - alert: SidecarSignInFailing
+        expr: |
+          sum by (namespace, job) (
+            increase(sidecar_sign_in_events_total{job!="", event="provider_failed"}[10m])
+          ) > 2.5
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The sign-in provider of {{ $labels.job }} is failing.
+
+      - alert: SidecarRefreshTokenReplayed
+        expr: |
+          sum by (namespace, job) (
+            increase(sidecar_sign_in_events_total{job!="", event="token_replayed"}[15m])
+          ) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A spent refresh token was sent to {{ $labels.job }}, which ended its sign-in.
+
+      # Longer than its window, so that one failure is not enough.
+      - alert: SidecarIssuerFailing
+        expr: |
+          sum by (namespace, job, target, result) (
+            rate(sidecar_token_requests_total{job!="", result=~"unavailable|gateway_refused"}[4m])
+          ) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The issuer of {{ $labels.target }} gives no tokens ({{ $labels.result }}).
+
+      - alert: SidecarConnectFailing
+        expr: |
+          sum by (namespace, job, event) (
+            increase(sidecar_account_events_total{job!="", event=~"connect_failed|wrong_issuer"}[15m])
+          ) > 2.5
+        labels: {severity: warning}
+        annotations:
+          summary: Users of {{ $labels.job }} cannot connect an account ({{ $labels.event }}).
+
+      # A rotation that is under way has some too.
+      - alert: SidecarOldKeyNeeded
+        expr: max by (namespace, job) (sidecar_records_with_old_key{job!=""}) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: An old encryptionKey is still needed by {{ $value }} of the records of {{ $labels.job }}.
+
+      # One odd call is the rule doing its job.
+      - alert: SidecarRuleUndecided
+        expr: sum by (namespace, job, rule) (rate(sidecar_rule_errors_total{job!=""}[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The condition of {{ $labels.rule }} keeps failing, so it stops calls that it may not mean to.
+
+      # With failOpen, no refusal shows this.
+      - alert: SidecarHookFailing
+        expr: |
+          sum by (namespace, job, hook) (rate(sidecar_hook_requests_total{job!="", result="failed"}[4m]))
+          / sum by (namespace, job, hook) (rate(sidecar_hook_requests_total{job!=""}[4m]))
+          > 0.05
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the requests to {{ $labels.hook }} fail."
+
+      # Not `increase`: it would miss a list from before the first scrape, and outlast the reload of a new pin.
+      - alert: SidecarToolChanged
+        expr: |
+          group by (namespace, job, target) (
+            sidecar_changed_tools_total{job!=""} > 0
+            unless sidecar_changed_tools_total{job!=""} == sidecar_changed_tools_total{job!=""} offset 1h
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: The server {{ $labels.target }} lists a tool that is new or differs from its pin.
+
+      - alert: SidecarApproversNotTold
+        expr: |
+          sum by (namespace, job) (
+            increase(sidecar_approval_events_total{job!="", event="not_notified"}[15m])
+          ) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A request for approval at {{ $labels.job }} did not reach approvals.notifyUrl.
