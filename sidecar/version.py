@@ -1,2 +1,2 @@
-VERSION = "0.1.0"
+VERSION = "0.2.0"
 USER_AGENT = f"sidecar/{VERSION}"

@@ -1,5 +1,6 @@
 """The project works once installed, away from its checkout."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -56,15 +57,21 @@ def installed_command(request, tmp_path, monkeypatch):
     return environment / "bin/sidecar"
 
 
-async def test_the_installed_command_proxies_and_counts_in_redis(installed_command, target, shared_store):
+async def test_the_installed_command_serves_a_call_and_the_console(installed_command, target, shared_store):
     config = {
         "mcpServers": {"tools": {"url": target.url, "limits": {"requestsPerMonth": 1}}},
         "groups": {"all": {}},
-        "users": {"anonymousGroup": "all"},
+        "users": {"anonymousGroup": "all", "inline": [{"name": "me", "group": "all", "apiKey": "my-key"}]},
         "redis": shared_store | {"keyPrefix": f"install-{target.port}"},
     }
     with GatewayProcess(config, program=[installed_command]) as gateway:
-        async with aiohttp.ClientSession(gateway.url) as http:
+        async with aiohttp.ClientSession(gateway.url, cookie_jar=aiohttp.CookieJar(unsafe=True)) as http:
             assert await (await http.post("/mcp/tools", json=rpc.call())).json() == rpc.result()
             assert (await http.post("/mcp/tools", json=rpc.call())).status == 429
+            form = await (await http.get("/console/sign-in")).text()
+            fields = {"key": "my-key", "csrf": re.search(r'name="csrf" value="([^"]+)"', form)[1]}
+            console = await http.post("/console/sign-in", data=fields)
+            assert (console.status, console.url.path) == (200, "/console")
+            page = await console.text()
+            assert "/mcp/tools" in page and "Sign out" in page
         assert gateway.stop() == 0
