@@ -29,7 +29,7 @@ _CONTENT_KEYS = ("content", "structuredContent", "toolResult")  # The last is fr
 class _HookGuard(Guard):
     """Holds a server's hooks of one phase."""
 
-    judges_arguments = True
+    explains_by_findings = True
     phase: str
 
     def __init__(self, server: McpServer, hooks: Sequence[Hook], services: GuardServices) -> None:

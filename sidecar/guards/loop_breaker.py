@@ -48,7 +48,7 @@ class CircuitOpen(Refusal):
 
 
 class LoopBreaker(Guard):
-    judges_arguments = True
+    explains_by_findings = True
 
     def __init__(self, server: McpServer, settings: LoopBreakerConfig, services: GuardServices) -> None:
         self._server = server

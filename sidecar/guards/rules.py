@@ -41,6 +41,8 @@ class _Rule(NamedTuple):
 class _RuleGuard(Guard):
     """Holds those of a server's rules that `takes` selects."""
 
+    explains_by_findings = True
+
     def __init__(self, server: McpServer, rules: Sequence[_Rule], services: GuardServices) -> None:
         self._server = server
         self._rules = rules
@@ -114,8 +116,6 @@ class DenyRules(_RuleGuard):
 
 class ArgumentRules(_RuleGuard):
     """The rules that judge or show arguments. They come after hooks, and so see what is finally sent."""
-
-    judges_arguments = True
 
     @staticmethod
     def takes(rule: RuleConfig) -> bool:

@@ -82,7 +82,8 @@ class Held(Protocol):
 class Guard:
     """A check on the calls to one target. It applies on every route to that target."""
 
-    judges_arguments = False  # If so, `explain` goes by its `findings` alone, having no arguments to give.
+    # If so, `explain` does not call `on_request`, which needs real arguments or counts the call.
+    explains_by_findings = False
     holds_for = ""  # The action of the rules whose `call.holds` it acts on.
 
     @classmethod
@@ -154,7 +155,7 @@ class GuardChain:
         refusals, findings = [], []
         for guard in self._guards:
             own = await guard.findings(call)
-            if guard.judges_arguments:
+            if guard.explains_by_findings:
                 refusals += [Refusal(403, "tool_denied", each.message) for each in own if not each.allows]
                 findings += own
                 continue

@@ -369,13 +369,53 @@ tests:
             exp_annotations: {summary: "The server browser runs 95% of its maxProcesses."}
       - {alertname: SidecarUserProcessesNearlyUsed, eval_time: 24m}
 
-  - name: the provider fails once, then for a while; its refusals of users do not count
+  # These share one case, since promtool evaluates every rule at every minute of each.
+  - name: sign-in, accounts, rules, hooks, pins and approvals
     interval: 1m
     input_series:
+      # The provider fails once, then for a while; its refusals of users do not count.
       - series: sidecar_sign_in_events_total{namespace="tools", job="edge-sidecar", event="provider_failed"}
         values: 0 1x13 2+1x5 7x15
       - series: sidecar_sign_in_events_total{namespace="tools", job="edge-sidecar", event="provider_refused"}
         values: 0+5x35
+      # A refresh token is replayed once.
+      - series: sidecar_sign_in_events_total{namespace="tools", job="edge-sidecar", event="token_replayed"}
+        values: 0x3 1x20
+      - series: sidecar_sign_in_events_total{namespace="tools", job="edge-sidecar", event="refreshed"}
+        values: 0+5x24
+      # An issuer fails once, then for long; users' revoked grants do not count.
+      - series: sidecar_token_requests_total{namespace="tools", job="edge-sidecar", target="tracker", result="unavailable"}
+        values: 0 1x8 2+1x8 10x8
+      - series: sidecar_token_requests_total{namespace="tools", job="edge-sidecar", target="tracker", result="user_refused"}
+        values: 0+5x28
+      # Connecting fails once, then again and again; users who decline do not count.
+      - series: sidecar_account_events_total{namespace="tools", job="edge-sidecar", event="connect_failed"}
+        values: 0 1x5 2 3 4x20
+      - series: sidecar_account_events_total{namespace="tools", job="edge-sidecar", event="not_granted"}
+        values: 0+1x30
+      # A rotation of the key is left half done.
+      - series: sidecar_records_with_old_key{namespace="tools", job="edge-sidecar", instance="a"}
+        values: 3x65 0
+      - series: sidecar_records_with_old_key{namespace="tools", job="edge-sidecar", instance="b"}
+        values: 3x65 0
+      # A condition fails for one call, then for many.
+      - series: sidecar_rule_errors_total{namespace="tools", job="edge-sidecar", rule="rules[1]"}
+        values: 0 1x18 2+1x20 22x8
+      # A hook fails now and then, and later for half of its requests.
+      - series: sidecar_hook_requests_total{namespace="tools", job="edge-sidecar", hook="hooks[0]", result="failed"}
+        values: 0+1x9 109+100x11 1209x8
+      - series: sidecar_hook_requests_total{namespace="tools", job="edge-sidecar", hook="hooks[0]", result="deny"}
+        values: 0+100x31
+      # A new replica has seen a changed tool before its first scrape, and then the pin is updated.
+      - series: sidecar_changed_tools_total{namespace="tools", job="edge-sidecar", instance="a", target="files"}
+        values: _x70 2x9 0
+      - series: sidecar_changed_tools_total{namespace="tools", job="edge-sidecar", instance="b", target="mail"}
+        values: 0 4x85
+      # One notice to the approvers is lost.
+      - series: sidecar_approval_events_total{namespace="tools", job="edge-sidecar", event="not_notified"}
+        values: 0x3 1x20
+      - series: sidecar_approval_events_total{namespace="tools", job="edge-sidecar", event="denied"}
+        values: 0+1x24
     alert_rule_test:
       - {alertname: SidecarSignInFailing, eval_time: 8m}
       - alertname: SidecarSignInFailing
@@ -384,15 +424,6 @@ tests:
           - exp_labels: *critical
             exp_annotations: {summary: "The sign-in provider of edge-sidecar is failing."}
       - {alertname: SidecarSignInFailing, eval_time: 32m}
-
-  - name: a refresh token is replayed once
-    interval: 1m
-    input_series:
-      - series: sidecar_sign_in_events_total{namespace="tools", job="edge-sidecar", event="token_replayed"}
-        values: 0x3 1x20
-      - series: sidecar_sign_in_events_total{namespace="tools", job="edge-sidecar", event="refreshed"}
-        values: 0+5x24
-    alert_rule_test:
       - {alertname: SidecarRefreshTokenReplayed, eval_time: 3m}
       - alertname: SidecarRefreshTokenReplayed
         eval_time: 5m
@@ -400,15 +431,6 @@ tests:
           - exp_labels: *warning
             exp_annotations: {summary: "A spent refresh token was sent to edge-sidecar, which ended its sign-in."}
       - {alertname: SidecarRefreshTokenReplayed, eval_time: 21m}
-
-  - name: an issuer fails once, then for long; users' revoked grants do not count
-    interval: 1m
-    input_series:
-      - series: sidecar_token_requests_total{namespace="tools", job="edge-sidecar", target="tracker", result="unavailable"}
-        values: 0 1x8 2+1x8 10x8
-      - series: sidecar_token_requests_total{namespace="tools", job="edge-sidecar", target="tracker", result="user_refused"}
-        values: 0+5x28
-    alert_rule_test:
       - {alertname: SidecarIssuerFailing, eval_time: 6m}
       - alertname: SidecarIssuerFailing
         eval_time: 17m
@@ -416,15 +438,6 @@ tests:
           - exp_labels: {<<: *warning, target: tracker, result: unavailable}
             exp_annotations: {summary: "The issuer of tracker gives no tokens (unavailable)."}
       - {alertname: SidecarIssuerFailing, eval_time: 25m}
-
-  - name: connecting fails once, then again and again; users who decline do not count
-    interval: 1m
-    input_series:
-      - series: sidecar_account_events_total{namespace="tools", job="edge-sidecar", event="connect_failed"}
-        values: 0 1x5 2 3 4x20
-      - series: sidecar_account_events_total{namespace="tools", job="edge-sidecar", event="not_granted"}
-        values: 0+1x30
-    alert_rule_test:
       - {alertname: SidecarConnectFailing, eval_time: 5m}
       - alertname: SidecarConnectFailing
         eval_time: 10m
@@ -432,15 +445,6 @@ tests:
           - exp_labels: {<<: *warning, event: connect_failed}
             exp_annotations: {summary: "Users of edge-sidecar cannot connect an account (connect_failed)."}
       - {alertname: SidecarConnectFailing, eval_time: 26m}
-
-  - name: a rotation of the key is left half done
-    interval: 1m
-    input_series:
-      - series: sidecar_records_with_old_key{namespace="tools", job="edge-sidecar", instance="a"}
-        values: 3x65 0
-      - series: sidecar_records_with_old_key{namespace="tools", job="edge-sidecar", instance="b"}
-        values: 3x65 0
-    alert_rule_test:
       - {alertname: SidecarOldKeyNeeded, eval_time: 30m}
       - alertname: SidecarOldKeyNeeded
         eval_time: 62m
@@ -448,13 +452,6 @@ tests:
           - exp_labels: *warning
             exp_annotations: {summary: "An old encryptionKey is still needed by 3 of the records of edge-sidecar."}
       - {alertname: SidecarOldKeyNeeded, eval_time: 66m}
-
-  - name: a condition fails for one call, then for many
-    interval: 1m
-    input_series:
-      - series: sidecar_rule_errors_total{namespace="tools", job="edge-sidecar", rule="rules[1]"}
-        values: 0 1x18 2+1x20 22x8
-    alert_rule_test:
       - {alertname: SidecarRuleUndecided, eval_time: 17m}
       - alertname: SidecarRuleUndecided
         eval_time: 38m
@@ -462,15 +459,6 @@ tests:
           - exp_labels: {<<: *warning, rule: "rules[1]"}
             exp_annotations: {summary: "The condition of rules[1] keeps failing, so it stops calls that it may not mean to."}
       - {alertname: SidecarRuleUndecided, eval_time: 47m}
-
-  - name: a hook fails now and then, and later for half of its requests
-    interval: 1m
-    input_series:
-      - series: sidecar_hook_requests_total{namespace="tools", job="edge-sidecar", hook="hooks[0]", result="failed"}
-        values: 0+1x9 109+100x11 1209x8
-      - series: sidecar_hook_requests_total{namespace="tools", job="edge-sidecar", hook="hooks[0]", result="deny"}
-        values: 0+100x31
-    alert_rule_test:
       - {alertname: SidecarHookFailing, eval_time: 8m}
       - alertname: SidecarHookFailing
         eval_time: 19m
@@ -478,15 +466,6 @@ tests:
           - exp_labels: {<<: *critical, hook: "hooks[0]"}
             exp_annotations: {summary: "50% of the requests to hooks[0] fail."}
       - {alertname: SidecarHookFailing, eval_time: 28m}
-
-  - name: a new replica has seen a changed tool before its first scrape, and then the pin is updated
-    interval: 1m
-    input_series:
-      - series: sidecar_changed_tools_total{namespace="tools", job="edge-sidecar", instance="a", target="files"}
-        values: _x70 2x9 0
-      - series: sidecar_changed_tools_total{namespace="tools", job="edge-sidecar", instance="b", target="mail"}
-        values: 0 4x85
-    alert_rule_test:
       - {alertname: SidecarToolChanged, eval_time: 65m}
       - alertname: SidecarToolChanged
         eval_time: 75m
@@ -494,15 +473,6 @@ tests:
           - exp_labels: {<<: *warning, target: files}
             exp_annotations: {summary: "The server files lists a tool that is new or differs from its pin."}
       - {alertname: SidecarToolChanged, eval_time: 80m}
-
-  - name: one notice to the approvers is lost
-    interval: 1m
-    input_series:
-      - series: sidecar_approval_events_total{namespace="tools", job="edge-sidecar", event="not_notified"}
-        values: 0x3 1x20
-      - series: sidecar_approval_events_total{namespace="tools", job="edge-sidecar", event="denied"}
-        values: 0+1x24
-    alert_rule_test:
       - {alertname: SidecarApproversNotTold, eval_time: 3m}
       - alertname: SidecarApproversNotTold
         eval_time: 5m

@@ -34,9 +34,8 @@ def test_the_rules_of_another_release_stay_silent(tmp_path):
     rules = render(RULES_ON, release="other").get("PrometheusRule", "other-sidecar")["spec"]
     with pytest.raises(Failed) as failure:
         run_cases(rules, tmp_path)
-    assert re.findall(r"alertname: (\w+),.*?got:\[(\]?)", str(failure.value), re.DOTALL) == [
-        (alert, "]") for alert in ALERTS
-    ]
+    missed = re.findall(r"alertname: (\w+),.*?got:\[(\]?)", str(failure.value), re.DOTALL)
+    assert sorted(missed) == [(alert, "]") for alert in sorted(ALERTS)]
 
 
 def test_each_alert_has_a_case_that_is_quiet_then_fires_then_clears():
