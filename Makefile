@@ -72,7 +72,7 @@ dashboards: .venv/.installed ## Build the Grafana dashboards from grafana/source
 values-schema: .venv/.installed ## Build the Helm chart's values.schema.json
 	$(BIN)/python -m deploy.values_schema
 
-bench: .venv/.installed released .tools/traefik .tools/fastmcp/.installed ## Compare a request's cost with other proxies; needs wrk
+bench: .venv/.installed released npm-servers .tools/traefik .tools/fastmcp/.installed ## Compare a call's cost with other proxies and between features; needs Node
 	$(BIN)/python -m benchmarks.cost $(BENCH_ARGS)
 
 benchmark-memory: .venv/.installed ## Measure the gateway's growth while it relays 1 GB to a slow client

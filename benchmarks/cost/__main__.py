@@ -1,117 +1,168 @@
-"""Each proxy has one core to itself. The target, Redis and wrk share another. Rounds are interleaved."""
+"""The proxies have one core. The target, Redis and the clients share another.
+
+The two sides of a comparison take turns in slices of about a quarter of a second, and each round
+gives one ratio, so that drift in the machine's speed cancels.
+"""
 
 import argparse
-import asyncio
 import os
 import resource
 import shutil
 import sys
+import time
 from collections import defaultdict
-from statistics import median
+from contextlib import ExitStack
+from pathlib import Path
 
-from benchmarks.cost import measures
-from benchmarks.cost.proxies import RELEASED_PROGRAM, FastMcp, Sidecar, Target, Traefik, pin
-from tests.support.processes import running
-from tests.support.redis_server import RedisServer
+import uvloop
 
-CONNECTIONS = 64
+from benchmarks.cost import gateways, measures, report
+from benchmarks.cost.clients import connected
+from benchmarks.cost.proxies import TOOLS, FastMcp, Traefik, pin
+from tests.support.processes import CHECKOUT
+
+RELEASED_PROGRAM = (TOOLS / "released/venv/bin/python", "-I", "-m", "sidecar")
+PURE, COMPILED, TRAEFIK, RELEASED, FASTMCP = "Pure Python", "Compiled", "Traefik", "Last release", "FastMCP"
+OPTIONAL = ["fastmcp", "idle", "events"]
+COMPLAINTS = ["Redis is unavailable", "not kept for the audit"]
 IDLE_STREAMS = 5000
-DIRECT, SIDECAR, LARGE, TRAEFIK, FASTMCP = "no proxy", "sidecar", "sidecar, large", "Traefik", "FastMCP"
-RELEASED = "sidecar, last release"
+WARM_UP_CALLS = 500
 
 
-def connections(name):
-    """With 64, FastMCP finishes so few calls in a round that those cut off would count against it."""
-    return 2 if name == FASTMCP else CONNECTIONS
+class Run:
+    def __init__(self, options, stack, proxy_core):
+        self._wanted, self._turns = options.measures, options.turns
+        self._builds = {PURE: CHECKOUT} | ({COMPILED: options.compiled.resolve()} if options.compiled else {})
+        self._stack, self._core = stack, proxy_core
+        self._services = stack.enter_context(gateways.services())
+        self._proxies = {}
+        self._results = {build: defaultdict(list) for build in self._builds}
+        self._costs, self._latencies = defaultdict(list), defaultdict(list)
+
+    async def start(self):
+        redis, _, (target, *_) = services = self._services
+        if {"traefik", "latency"} & set(self._wanted):
+            await self._add(TRAEFIK, Traefik(target, redis))
+        if {"release", "latency"} & set(self._wanted):
+            await self._add(RELEASED, gateways.Key(services, program=RELEASED_PROGRAM))
+        if "fastmcp" in self._wanted:
+            await self._add(FASTMCP, FastMcp(target), calls=4)
+        for build, directory in self._builds.items():
+            for name, variant in gateways.VARIANTS.items():
+                if name == "key" or name in self._wanted:
+                    await self._add(f"{build}, {name}", variant(services, directory))
+
+    async def _add(self, name, proxy, calls=WARM_UP_CALLS):
+        print(f"Starting {name}", file=sys.stderr)
+        self._proxies[name] = self._stack.enter_context(proxy)
+        pin(proxy, self._core)
+        if isinstance(proxy, gateways.Key):
+            await proxy.prepare()
+        async with connected(proxy, min(calls, measures.CONNECTIONS)) as clients:
+            await clients.call(max(calls, proxy.users))
+
+    async def round(self):
+        for gateway in self._gateways().values():
+            await gateway.keep_fresh()
+        if "latency" in self._wanted:
+            await self._compare_latencies()
+        for build, results in self._results.items():
+            for name in self._wanted:
+                if (value := await self._measure(name, build)) is not None:
+                    results[name].append(value)
+
+    async def _measure(self, name, build):
+        key = f"{build}, key"
+        match name:
+            case "traefik":
+                return await self._compare(TRAEFIK, key)
+            case "release":
+                return await self._compare(key, RELEASED)
+            case "pure" if build != PURE:
+                return await self._compare(key, f"{PURE}, key")
+            case "fastmcp":  # Each of its calls takes too long for the usual slice.
+                (slow,) = await self._costs_of([FASTMCP], connections=2, calls=8)
+                (own,) = await self._costs_of([key])
+                return slow.cpu_us / own.cpu_us
+            case "idle" | "events":
+                with gateways.Key(
+                    self._services, self._builds[build]
+                ) as fresh:  # Its heap has no spare room.
+                    pin(fresh, self._core)
+                    if name == "events":
+                        return await measures.events_per_cpu_second(fresh)
+                    return await measures.bytes_per_idle_stream(fresh, IDLE_STREAMS) / 1000
+        return await self._compare(f"{build}, {name}", key) if name in gateways.VARIANTS else None
+
+    async def _compare(self, *names):
+        first, second = await self._costs_of(names)
+        return first.cpu_us / second.cpu_us
+
+    async def _costs_of(self, names, **load):
+        proxies = [self._proxies[name] for name in names]
+        costs = await measures.costs(proxies, self._services.redis, self._turns, **load)
+        for name, cost in zip(names, costs, strict=True):
+            self._costs[name].append(cost)
+        return costs
+
+    async def _compare_latencies(self):
+        names = [TRAEFIK, RELEASED, *(f"{build}, key" for build in self._builds)]
+        proxies = [self._proxies[name] for name in names]
+        added = await measures.added_latencies_us(proxies, self._services.targets[0], 3 * self._turns)
+        for name, latency in zip(names, added, strict=True):
+            self._latencies[name].append(latency)
+        for build, results in self._results.items():
+            results["latency"].append(self._latencies[f"{build}, key"][-1] / self._latencies[TRAEFIK][-1])
+
+    def _gateways(self):
+        return {name: each for name, each in self._proxies.items() if isinstance(each, gateways.Key)}
+
+    def report(self):
+        report.print_goals(self._results)
+        report.print_costs(self._costs, self._latencies)
+        for name, gateway in self._gateways().items():
+            for complaint in COMPLAINTS:
+                if complaint in gateway.stderr:
+                    sys.exit(f"{name} logged {complaint!r}, so its figures above are too good")
 
 
-def spread(values, digits=0):
-    return f"{median(values):,.{digits}f} ({min(values):,.{digits}f} to {max(values):,.{digits}f})"
-
-
-def print_table(*rows):
-    print(*(f"| {' | '.join(row)} |" for row in (rows[0], ["---"] * len(rows[0]), *rows[1:])), "", sep="\n")
-
-
-def report(busy, single, idle, events):
-    cpu = {name: [each.cpu_us for each in loads] for name, loads in busy.items()}
-    redis_cpu = {name: [each.redis_cpu_us for each in loads] for name, loads in busy.items()}
-    added = {
-        name: [
-            own.median_latency_us - bare.median_latency_us
-            for own, bare in zip(loads, single[DIRECT], strict=True)
-        ]
-        for name, loads in single.items()
-    }
-    rows = []
-    for name, loads in busy.items():
-        costs = [spread(cpu[name]), spread(redis_cpu[name], 1), spread(added[name])]
-        rate = spread([each.requests_per_second for each in loads])
-        rows.append([name, rate, *(["", "", ""] if name == DIRECT else costs)])
-    print_table(
-        ["Proxy", "Requests a second", "CPU µs a request", "Redis CPU µs", "Added latency, µs"], *rows
-    )
-
-    def ratio(figures, first, second, digits=2):
-        """Taken within each round, so that the machine's drift cancels."""
-        return spread([a / b for a, b in zip(figures[first], figures[second], strict=True)], digits)
-
-    print_table(
-        ["Measure", "Result", "Goal"],
-        ["Requests per CPU second, against Traefik", ratio(cpu, TRAEFIK, SIDECAR), "0.6 or more"],
-        ["The same, against FastMCP", ratio(cpu, FASTMCP, SIDECAR, 0), "30 or more"],
-        ["Added latency on one connection, against Traefik", ratio(added, SIDECAR, TRAEFIK), "2 or less"],
-        [
-            f"KB for each of {IDLE_STREAMS:,} idle streams",
-            spread([each / 1000 for each in idle], 1),
-            "60 or less",
-        ],
-        ["Redis CPU µs a request", spread(redis_cpu[SIDECAR], 1), "25 or less"],
-        ["CPU a request, large against small", ratio(cpu, LARGE, SIDECAR), "1.1 or less"],
-        ["CPU a request, against the last release", ratio(cpu, SIDECAR, RELEASED), "1 or less"],
-        ["Events relayed per CPU second", spread(events), ""],
-    )
-
-
-def main(rounds, seconds):
+async def main(options):
+    deadline = time.monotonic() + options.seconds
     proxy_core, other_core, *_ = sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(0, {other_core})
-    resource.setrlimit(
-        resource.RLIMIT_NOFILE, (4 * IDLE_STREAMS, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
-    )
-    busy, single, idle, events = defaultdict(list), defaultdict(list), [], []
-    with running(Target(), RedisServer()) as (target, redis):
-        proxies = {
-            SIDECAR: Sidecar(target, redis),
-            LARGE: Sidecar(target, redis, users=10_000, targets=1000),
-            RELEASED: Sidecar(target, redis, program=RELEASED_PROGRAM),
-            TRAEFIK: Traefik(target, redis),
-            FASTMCP: FastMcp(target),
-        }
-        with running(*proxies.values()):
-            for name, proxy in proxies.items():
-                pin(proxy, proxy_core)
-                measures.load(proxy, redis, connections(name), seconds)  # To warm up.
-            for number in range(rounds):
-                print(f"Round {number + 1} of {rounds}", file=sys.stderr)
-                for name, proxy in {DIRECT: target, **proxies}.items():
-                    single[name].append(measures.load(proxy, redis, 1, max(seconds // 2, 1)))
-                    busy[name].append(measures.load(proxy, redis, connections(name), seconds))
-                    measures.wait_until_idle(proxy)
-                with Sidecar(target, redis) as fresh:  # Whose heap has no room left over from earlier work.
-                    pin(fresh, proxy_core)
-                    events.append(asyncio.run(measures.events_per_cpu_second(fresh)))
-                    idle.append(asyncio.run(measures.bytes_per_idle_stream(fresh, IDLE_STREAMS)))
-            for name in (SIDECAR, LARGE, RELEASED):
-                if "Redis is unavailable" in proxies[name].stderr:
-                    sys.exit(f"{name} ran without Redis for a while, so its figures would flatter it")
-    report(busy, single, idle, events)
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (4 * IDLE_STREAMS, most_files))
+    with ExitStack() as stack:
+        run = Run(options, stack, proxy_core)
+        await run.start()
+        rounds, took = 0, 0
+        while not rounds or time.monotonic() + took < deadline:
+            rounds, began = rounds + 1, time.monotonic()
+            print(f"Round {rounds}", file=sys.stderr)
+            await run.round()
+            took = time.monotonic() - began
+        print(f"Python {sys.version.split()[0]}. The median of {rounds} rounds, and their range.\n")
+        run.report()
+
+
+def measure(name):
+    if name not in report.GOALS:
+        raise ValueError(name)
+    return name
 
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks.cost", description=__doc__)
-parser.add_argument("--rounds", type=int, default=9)
-parser.add_argument("--seconds", type=int, default=4, help="of load on each proxy in each round")
+parser.add_argument(
+    "measures",
+    nargs="*",
+    type=measure,
+    default=[name for name in report.GOALS if name not in OPTIONAL],
+    help=f"any of {', '.join(report.GOALS)}; by default all but the last {len(OPTIONAL)}",
+)
+parser.add_argument("--seconds", type=int, default=480, help="no round begins that would end after this")
+parser.add_argument("--turns", type=int, default=4, help="slices for each side of a comparison in a round")
+parser.add_argument("--compiled", type=Path, help="a directory with the compiled package, to measure too")
 options = parser.parse_args()
-if not (shutil.which("wrk") and shutil.which("redis-server")) or len(os.sched_getaffinity(0)) < 2:
-    sys.exit("This needs two cores, wrk and redis-server: apt-get install wrk redis-server")
-main(options.rounds, options.seconds)
+if not (shutil.which("node") and shutil.which("redis-server")) or len(os.sched_getaffinity(0)) < 2:
+    sys.exit("This needs two cores, Node and redis-server: apt-get install nodejs npm redis-server")
+uvloop.run(main(options))

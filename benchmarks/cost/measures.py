@@ -1,52 +1,71 @@
 """One measurement each. CPU time and memory come from /proc, so they need Linux."""
 
 import asyncio
-import os
-import subprocess
 import time
+from collections import Counter
+from contextlib import AsyncExitStack
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 import aiohttp
 
+from benchmarks.cost.clients import connected
 from benchmarks.relay_memory import memory
 
-CALLS = Path(__file__).with_name("calls.lua")
 HEADERS = {"Authorization": "Bearer key-of-user-0", "Accept": "text/event-stream"}
+CONNECTIONS = 64
+CALLS_IN_A_SLICE = 512
+LATENCY_CALLS_IN_A_SLICE = 50
 
 
-class Load(NamedTuple):
+class Cost(NamedTuple):
     requests_per_second: float
-    median_latency_us: float
     cpu_us: float
     redis_cpu_us: float
 
 
 def cpu_seconds(process):
     """User and system time of all its threads."""
-    fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    threads = Path(f"/proc/{process.pid}/task").glob("*/schedstat")
+    return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
 
 
-def load(proxy, redis, connections, seconds):
-    command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "30s", "-s", CALLS, proxy.url]
-    before = cpu_seconds(proxy), cpu_seconds(redis)
-    output = subprocess.check_output([*command, "--", str(proxy.users), str(proxy.targets), proxy.path])
-    after = cpu_seconds(proxy), cpu_seconds(redis)
-    requests, failed, median = map(int, output.rpartition(b"RESULT")[2].split())
-    if failed or not requests:
-        raise SystemExit(f"{type(proxy).__name__}: {failed} of {requests} replies were wrong\n{proxy.stderr}")
-    own, shared = ((end - start) / requests * 1e6 for start, end in zip(before, after, strict=True))
-    return Load(requests / seconds, median, own, shared)
+def in_turns(proxies, turns):
+    """Forwards, then backwards, so that a steady drift in the machine's speed is the same for all."""
+    for turn in range(turns):
+        yield from proxies[:: -1 if turn % 2 else 1]
 
 
-def wait_until_idle(proxy):
-    """A slow proxy is still working on wrk's last requests, on the core that the next one needs."""
-    for _ in range(100):
-        before = cpu_seconds(proxy)
-        time.sleep(0.2)
-        if cpu_seconds(proxy) - before < 0.02:
-            return
+async def costs(proxies, redis, turns, connections=CONNECTIONS, calls=CALLS_IN_A_SLICE):
+    """The Cost of each. Its CPU also counts between its slices, where it finishes work that it put off."""
+    seconds, redis_seconds = Counter(), Counter()
+    async with AsyncExitStack() as stack:
+        clients = {each: await stack.enter_async_context(connected(each, connections)) for each in proxies}
+        for proxy in proxies:
+            await clients[proxy].call(2 * connections)  # Opens its connections to the target.
+        cpu_before = {proxy: cpu_seconds(proxy) for proxy in proxies}
+        for proxy in in_turns(proxies, turns):
+            redis_before, began = cpu_seconds(redis), time.perf_counter()
+            await clients[proxy].call(calls)
+            seconds[proxy] += time.perf_counter() - began
+            redis_seconds[proxy] += cpu_seconds(redis) - redis_before
+        cpu = {proxy: cpu_seconds(proxy) - cpu_before[proxy] for proxy in proxies}
+    total = turns * calls
+    return [
+        Cost(total / seconds[each], cpu[each] / total * 1e6, redis_seconds[each] / total * 1e6)
+        for each in proxies
+    ]
+
+
+async def added_latencies_us(proxies, target, turns):
+    """The median of each on one connection, less that of calls straight to the target."""
+    latencies = {each: [] for each in (target, *proxies)}
+    async with AsyncExitStack() as stack:
+        clients = {each: await stack.enter_async_context(connected(each, 1)) for each in latencies}
+        for each in in_turns(list(latencies), turns):
+            latencies[each] += await clients[each].call(LATENCY_CALLS_IN_A_SLICE)
+    return [(median(latencies[proxy]) - median(latencies[target])) * 1e6 for proxy in proxies]
 
 
 def session():
@@ -57,7 +76,7 @@ def session():
 
 async def bytes_per_idle_stream(gateway, streams):
     async def listen():
-        response = await client.get(gateway.url + gateway.path % 0)
+        response = await client.get(gateway.url + gateway.route(0)[0])
         await response.content.readuntil(b"\n\n")
         return response
 
@@ -74,7 +93,7 @@ async def events_per_cpu_second(gateway, streams=16, events=2000):
     async def call():
         params = {"name": "echo", "arguments": {"events": events}}
         request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
-        async with client.post(gateway.url + gateway.path % 0, json=request) as response:
+        async with client.post(gateway.url + gateway.route(0)[0], json=request) as response:
             assert (await response.read()).count(b"notifications/progress") == events
 
     async with session() as client:

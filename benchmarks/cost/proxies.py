@@ -1,51 +1,25 @@
-"""The contestants, each as it would be deployed."""
+"""The target and the other proxies, each as it would be deployed."""
 
 import json
 import os
-import secrets
 import sys
+from contextlib import closing
+from http.client import HTTPConnection
 
-from tests.support.processes import CHECKOUT, GatewayProcess, ServerProcess
+from benchmarks.cost.clients import Called
+from tests.support.processes import CHECKOUT, ServerProcess
 
 TOOLS = CHECKOUT / ".tools"
-RELEASED_PROGRAM = (TOOLS / "released/venv/bin/python", "-I", "-m", "sidecar")
 NEVER_REACHED = 10**9
-USERS_IN_A_GROUP = 100
 
 
-class Target(ServerProcess):
-    path, users, targets = "/mcp", 10, 1
-
+class Target(Called, ServerProcess):
     def command(self):
         return [sys.executable, CHECKOUT / "benchmarks/cost/target.py", self.port]
 
 
-class Sidecar(GatewayProcess):
-    """API keys, user and group limits in Redis, metrics, and the access log written to a file."""
-
-    path = "/mcp/server-%d"
-
-    def __init__(self, target, redis, users=10, targets=10, **options):
-        self.users, self.targets = users, targets
-        limits = {"requestsPerMinute": NEVER_REACHED, "requestsPerDay": NEVER_REACHED}
-        groups = range(-(-users // USERS_IN_A_GROUP))
-        people = [
-            {"name": f"user-{n}", "apiKey": f"key-of-user-{n}", "group": f"group-{n % len(groups)}"}
-            for n in range(users)
-        ]
-        config = {
-            "mcpServers": {f"server-{n}": {"url": f"{target.url}/mcp"} for n in range(targets)},
-            "groups": {f"group-{n}": {"limits": limits, "memberLimits": limits} for n in groups},
-            "users": {"inline": people},
-            "redis": {"address": redis.address, "keyPrefix": secrets.token_hex(4)},
-        }
-        super().__init__(config, **options)
-
-
-class Traefik(ServerProcess):
+class Traefik(Called, ServerProcess):
     """A rate limit for each Authorization header in Redis, and the access log written to a file."""
-
-    path, users, targets = "/mcp", 10, 1
 
     def __init__(self, target, redis):
         super().__init__({"GOMAXPROCS": "1"})
@@ -73,11 +47,17 @@ class Traefik(ServerProcess):
             "--global.sendanonymoususage=false",
         ]
 
+    def is_ready(self):
+        """It listens before it has read its routes."""
+        if not super().is_ready():
+            return False
+        with closing(HTTPConnection(self.address)) as connection:
+            connection.request("POST", "/mcp", "{}")
+            return connection.getresponse().status != 404
 
-class FastMcp(ServerProcess):
+
+class FastMcp(Called, ServerProcess):
     """Its proxy in the cheapest mode: stateless, JSON replies, no key, no limit and no access log."""
-
-    path, users, targets = "/mcp", 10, 1
 
     def __init__(self, target):
         super().__init__({"FASTMCP_CHECK_FOR_UPDATES": "off"})

@@ -1,4 +1,7 @@
-"""The MCP server behind every proxy. It does next to nothing, so that it is never what is measured."""
+"""The MCP server behind every proxy. It does next to nothing, so that it is never what is measured.
+
+At /protected it takes only a request with a token. A call with the argument `describe` returns that token.
+"""
 
 import asyncio
 import sys
@@ -31,27 +34,45 @@ class Server(asyncio.Protocol):
     def data_received(self, data):
         self.parser.feed_data(data)
 
+    def on_url(self, url):
+        self.path, self.authorization = url, b""
+
+    def on_header(self, name, value):
+        if name.lower() == b"authorization":
+            self.authorization = value
+
     def on_body(self, body):
         self.body += body
 
     def on_message_complete(self):
         body, self.body = self.body, b""
+        if self.path.startswith(b"/.well-known/"):
+            return self.send_status(b"404 Not Found")
+        if self.path == b"/protected" and not self.authorization:
+            return self.send_status(b"401 Unauthorized")
         if not body:  # A listening stream, which stays open.
             return self.transport.write(STREAM_HEAD + chunk({"method": "notifications/message"}))
         request = orjson.loads(body)
         if "id" not in request:
-            return self.transport.write(b"HTTP/1.1 202 Accepted\r\nContent-Length: 0\r\n\r\n")
+            return self.send_status(b"202 Accepted")
         if request["method"] != "tools/call":
             result = RESULTS.get(request["method"])
             unknown = {"error": {"code": -32601, "message": "Method not found"}}
             return self.answer(request, {"result": result} if result else unknown)
         arguments = request["params"]["arguments"]
+        if "describe" in arguments:
+            token = self.authorization.decode().removeprefix("Bearer ")
+            _, port = self.transport.get_extra_info("sockname")
+            return self.answer(request, {"result": {"content": [], "token": token, "port": port}})
         if "events" not in arguments:
             return self.answer(
                 request, {"result": {"content": [{"type": "text", "text": arguments["text"]}]}}
             )
         self.transport.write(STREAM_HEAD)
         return self.stream(request, arguments["events"])
+
+    def send_status(self, status):
+        self.transport.write(b"HTTP/1.1 %b\r\nContent-Length: 0\r\n\r\n" % status)
 
     def answer(self, request, outcome):
         body = orjson.dumps({"jsonrpc": "2.0", "id": request["id"], **outcome})
