@@ -1,5 +1,6 @@
 """Which headers cross the gateway, in each direction."""
 
+import re
 from functools import lru_cache
 
 from multidict import CIMultiDict, MultiMapping
@@ -39,10 +40,24 @@ _SET_BY_GATEWAY = frozenset(
 )
 # The gateway checks these under their real names. CGI-style servers also accept underscores.
 _CHECKED = frozenset(["mcp-session-id", "mcp-method", "mcp-name"])
+# A browser would apply most of these to the whole origin. NEL reports the URL of every page to a third party.
 _TARGETS_OWN = frozenset(
-    ["set-cookie", "clear-site-data", "strict-transport-security", "content-security-policy", "x-request-id"]
+    [
+        "set-cookie",
+        "clear-site-data",
+        "strict-transport-security",
+        "content-security-policy",
+        "nel",
+        "report-to",
+        "x-request-id",
+    ]
 )
-_INERT_TYPES = frozenset(["application/json", "application/a2a+json", "text/event-stream"])
+_USUAL_TYPES = frozenset(["application/json", "application/a2a+json", "text/event-stream"])
+_INERT_TYPE = re.compile(
+    r"[ \t]*(?:text/(?:plain|csv|markdown|event-stream)|(?:image(?!/svg)|audio|video|font)/[\w.-]+"
+    r"|application/(?:(?:[\w.-]+\+)?json|x-ndjson|octet-stream|pdf|zip|gzip))[ \t]*(?:;[^,]*)?",
+    re.ASCII | re.IGNORECASE,
+)
 
 
 @lru_cache(maxsize=1024)
@@ -75,10 +90,8 @@ def for_client(headers: MultiMapping[str]) -> Headers:
 
 
 def _is_inert(content_type: str) -> bool:
-    """Whether no browser would show it as a document. Of several types, a browser takes the last."""
-    return content_type in _INERT_TYPES or (
-        "," not in content_type and content_type.partition(";")[0].strip(" \t").lower() in _INERT_TYPES
-    )
+    """Whether no browser would run a script in it. Of several types, a browser takes the last."""
+    return content_type in _USUAL_TYPES or bool(_INERT_TYPE.fullmatch(content_type))
 
 
 def _without_connection_options(passed: Headers, original: MultiMapping[str]) -> Headers:

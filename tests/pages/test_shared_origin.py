@@ -95,6 +95,12 @@ async def test_a_server_named_like_a_page_keeps_its_path_under_the_prefix_mcp(st
     [
         (["application/json"], False),
         (["Text/Event-Stream; charset=utf-8"], False),
+        (["text/plain; charset=utf-8"], False),
+        (["image/png"], False),
+        (["application/pdf"], False),
+        (["application/problem+json"], False),
+        (["text/xsl"], True),
+        (["image/other+xml"], True),
         (["text/html"], True),
         (["application/xhtml+xml"], True),
         (["text/xml"], True),
@@ -114,9 +120,10 @@ def test_whatever_a_browser_could_run_is_sandboxed(types, is_sandboxed):
 
 @pytest.mark.parametrize("status", [200, 404, 500])
 @pytest.mark.parametrize("path", [SERVER, f"{SERVER}/page", f"{AGENT}/page"])
-async def test_a_target_can_neither_run_a_script_nor_touch_cookies(gateway, target, path, status):
+async def test_a_target_can_neither_run_a_script_nor_change_the_origin(gateway, target, path, status):
     headers = {"Content-Type": "text/html", "Set-Cookie": "sidecar-session=", "Clear-Site-Data": '"cookies"'}
+    headers |= {"NEL": '{"report_to": "a", "max_age": 60, "success_fraction": 1}', "Report-To": "{}"}
     target.answers(b"<script></script>", status, headers)
     reply = await gateway.get(path)
     assert (reply.status, reply.headers["Content-Security-Policy"]) == (status, "sandbox")
-    assert "Set-Cookie" not in reply.headers and "Clear-Site-Data" not in reply.headers
+    assert [name for name in headers if name in reply.headers] == ["Content-Type"]
