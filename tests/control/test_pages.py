@@ -8,6 +8,7 @@ import pytest
 
 from sidecar.pipeline.load import Load
 from sidecar.server.admin import status
+from sidecar.server.admin.pages import actions
 from tests.control import admin_client as api
 from tests.support.gateway import ALICE, BOB
 from tests.support.visitor import Visitor
@@ -72,6 +73,16 @@ async def test_one_form_sent_to_two_replicas_at_once_makes_one_key(start_fleet):
     assert sorted(reply.status for reply in replies) == [200] + [409] * 5
     assert {reply.headers["Cache-Control"] for reply in replies} == {"no-store"}
     assert len(await api.listed(fleet[1], "keys")) == 1
+
+
+async def test_the_marks_of_sent_forms_are_bounded_and_expire(start_fleet, monkeypatch, clock):
+    monkeypatch.setattr(actions, "MAX_SENT_FORMS", 1)
+    fleet = await start_fleet()
+    bob = await signed_in(*fleet)
+    replies = [await bob.submit("/admin/reset", usage="alice") for _ in range(2)]
+    assert [(reply.status, "no room" in reply.text) for reply in replies] == [(200, False), (409, True)]
+    clock.advance(8 * 3600 + 1)
+    assert (await (await signed_in(*fleet)).submit("/admin/reset", usage="alice")).status == 200
 
 
 async def test_an_overloaded_replica_still_takes_changes(gateway, monkeypatch):

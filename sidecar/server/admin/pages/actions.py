@@ -17,9 +17,10 @@ from sidecar.server.admin.pages.frame import Frame, filled
 from sidecar.server.admin.reset import Reset
 from sidecar.server.pages import sessions
 from sidecar.server.pages.forms import read_form, read_query
-from sidecar.store.interface import Store, StoreDown
+from sidecar.store.interface import StoreDown
+from sidecar.store.records import Records
 
-_SENT = b"1"
+MAX_SENT_FORMS = 100_000
 _LIMITS = "limits."
 
 Fields = dict[str, str]
@@ -34,10 +35,10 @@ class Action(NamedTuple):
 
 
 class ActionPages:
-    def __init__(self, frame: Frame, control: Control, store: Store) -> None:
+    def __init__(self, frame: Frame, control: Control, records: Records) -> None:
         self._frame = frame
         self._control = control
-        self._store = store
+        self._sent = records.lookup("sent-forms", max_size=MAX_SENT_FORMS)
         self.by_path = {
             "blocks/new": Action("block", self._block),
             "blocks/lift": Action("unblock", self._unblock, self._find_block),
@@ -53,7 +54,7 @@ class ActionPages:
     async def submit(self, action: Action, exchange: Exchange) -> None:
         """The result is the answer to the POST itself, so that a new key is never in a URL or stored."""
         typed = await read_form(exchange)
-        mark = f"form:{fingerprints.digest(typed.pop('once', '')).hex()}"
+        mark = fingerprints.digest(typed.pop("once", "")).hex()
         try:
             done = await self._run_once(mark, action, exchange, filled(typed))
         except Refusal as refusal:
@@ -66,14 +67,14 @@ class ActionPages:
     async def _run_once(self, mark: str, action: Action, exchange: Exchange, fields: Fields) -> Done | None:
         """None if any replica has had this form. Its mark outlasts the session that could resend it."""
         with changes.storing():
-            if await self._store.compare_and_set(mark, b"", _SENT, sessions.MAX_SECONDS):
+            if await self._sent.put_if_absent(mark, {}, sessions.MAX_SECONDS) is not None:
                 return None
         try:
             return await action.run(exchange, fields)
         except Refusal as refusal:
             if refusal.status < 500:  # Nothing was changed, so it may be corrected and sent again.
                 with suppress(StoreDown):
-                    await self._store.compare_and_set(mark, _SENT, b"", 0)
+                    await self._sent.delete(mark)
             raise
 
     async def _form(

@@ -18,7 +18,7 @@ class AdminPages:
         self._pages = Pages(pipeline)
         self._targets = TargetPages(frame, control)
         self._lists = ListPages(frame, control)
-        self._actions = ActionPages(frame, control, pipeline.store)
+        self._actions = ActionPages(frame, control, pipeline.records)
 
     def routes(self) -> list[Route]:
         """A change may be what ends an overload, so its form and the list that leads there are never shed."""
