@@ -20,6 +20,10 @@ class OAuthConfig(Section):
     """Scopes to ask for. By default, those that the server names."""
     send_resource: bool = True
     """Send the `resource` parameter. Turn it off for an issuer that refuses it."""
+    own_callback: bool = False
+    """The configured client's redirect URI is `/oauth/callback/NAME`. For an issuer that sends no `iss`."""
+    assume_pkce: bool = False
+    """The issuer enforces PKCE although its metadata does not say so, as with Entra ID."""
 
     @classmethod
     def conflicts(cls, block: Block) -> Conflicts:
@@ -29,3 +33,7 @@ class OAuthConfig(Section):
                     yield key, f"is required with grant: {block['grant']}"
         elif "clientSecret" in block and "clientId" not in block:
             yield "clientId", "is required with clientSecret"
+        elif block.get("ownCallback") is True and "clientId" not in block:
+            yield "clientId", "is required with ownCallback"
+        if block.get("assumePkce") is True and "issuer" not in block:
+            yield "issuer", "is required with assumePkce"

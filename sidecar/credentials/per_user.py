@@ -6,13 +6,12 @@ from urllib.parse import urlencode, urlsplit
 
 from sidecar.auth.callers import Caller
 from sidecar.config import PerUserAuth, TargetConfig
-from sidecar.credentials.static import Credentials, lacks_scope
+from sidecar.credentials.static import Credentials, challenge_parameters, lacks_scope
 from sidecar.protocol import jsonrpc
 from sidecar.protocol.address import TargetUrl
 from sidecar.protocol.headers import Headers
 from sidecar.protocol.refusal import Refusal
 
-_PARAMETER = re.compile(r'(?<![\w-])([\w-]+) *= *("(?:[^"\\]|\\.)*"|[^\s,]*)')
 _SCOPE = re.compile(r"[!#-\[\]-~]+")  # The characters that OAuth allows in a scope.
 
 
@@ -76,6 +75,4 @@ class PerUserCredentials(Credentials):
 
 
 def challenged_scopes(headers: Headers) -> list[str]:
-    challenge = ", ".join(headers.getall("WWW-Authenticate", ()))
-    parameters = {name.lower(): value for name, value in _PARAMETER.findall(challenge)}
-    return _SCOPE.findall(parameters.get("scope", ""))
+    return _SCOPE.findall(challenge_parameters(headers).get("scope", ""))

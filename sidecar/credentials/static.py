@@ -1,5 +1,6 @@
 """The operator's credentials for a target, which all callers share."""
 
+import re
 from urllib.parse import quote
 
 from sidecar.auth.callers import Caller
@@ -8,6 +9,9 @@ from sidecar.protocol.address import TargetUrl
 from sidecar.protocol.headers import Headers
 from sidecar.protocol.refusal import BadGateway, Refusal
 from sidecar.upstream.interface import NotCounted, Reply, Request, Upstream
+
+_PARAMETER = re.compile(r'(?<![\w-])([\w-]+) *= *(?:"((?:[^"\\]|\\.)*)"|([^\s,]*))')
+_MAX_CHALLENGE = 8192
 
 
 class NoToken(NotCounted):
@@ -86,6 +90,11 @@ class Credentials:
                 f"The gateway's credential for the {self._title} lacks a scope. Tell the gateway's operator."
             )
             raise BadGateway("upstream_unauthorized", message)
+
+
+def challenge_parameters(headers: Headers) -> dict[str, str]:
+    text = ", ".join(headers.getall("WWW-Authenticate", ()))[:_MAX_CHALLENGE]
+    return {name.lower(): quoted or bare for name, quoted, bare in _PARAMETER.findall(text)}
 
 
 def lacks_scope(status: int, headers: Headers) -> bool:

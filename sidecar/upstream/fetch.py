@@ -43,7 +43,7 @@ class Fetcher(NamedTuple):
     """Each method raises UpstreamError. After a ConnectFailed, nothing was sent.
 
     `timeout` covers all of a method's work. With `public_only`, a name with a private address is refused,
-    after a redirect too.
+    after a redirect too. With a `max_bytes` of 0, the body is not read.
     """
 
     proxy: ProxySetting
@@ -102,7 +102,7 @@ class Fetcher(NamedTuple):
             request = Request(method, url.path_qs(), headers, body, self.timeout)
             with closing(await HttpUpstream(url, pool, connect_timeout).send(request)) as reply:
                 is_stream = sse.is_stream(reply.headers.get("Content-Type", ""))
-                is_unread = is_stream or reply.status in _REDIRECTS
+                is_unread = is_stream or reply.status in _REDIRECTS or not self.max_bytes
                 content = b"" if is_unread else await _read_body(reply, self.max_bytes)
                 return Fetched(reply.status, reply.headers, content)
 

@@ -36,3 +36,9 @@ def start_fleet(start_gateway, redis):
         return fleet
 
     return start
+
+
+@pytest.fixture(autouse=True)
+def without_settling(monkeypatch):
+    """A replica that joins a fleet with records would wait for others to put back tombstones."""
+    monkeypatch.setattr("sidecar.store.records.replicator.SETTLE_SECONDS", 0)

@@ -16,6 +16,7 @@ from tests.support.certificates import Authority
 from tests.support.fake_target import FakeTarget, succeed
 from tests.support.forward_proxy import Tinyproxy
 from tests.support.gateway import ALICE, BOB
+from tests.support.waiting import wait_until
 
 LINK = "/connect/tracker"
 CLIENT = {"clientId": "gw", "clientSecret": "secret-of-gw"}
@@ -337,3 +338,85 @@ async def test_who_cannot_connect(start, server):
         assert created.status == 201, created.text
         assert (await gateway.get(LINK, key=key)).status == 403
     assert server.arrivals == []
+
+
+@pytest.mark.parametrize("way", ["registered", "document", "configured"])
+async def test_an_issuer_with_no_iss_cannot_take_the_code_of_another(
+    start, server, issuer, start_target, way
+):
+    honest, other = await start_target(FakeIssuer), await start_target(FakeServer)
+    other.metadata["authorization_servers"] = [honest.url]
+    for each in (issuer, honest):
+        each.metadata["client_id_metadata_document_supported"] = way == "document"
+    oauth = CLIENT | {"ownCallback": True} if way == "configured" else {}
+    servers = {"tracker": server, "other": other}
+    fleet = await start(
+        mcpServers={name: {"url": f"{each.url}/mcp", "oauth": oauth} for name, each in servers.items()},
+        publicUrl="https://gateway.test/tools",
+    )
+    of_honest = await connect(fleet, link="/connect/other")
+    if way == "document":
+        document = (await fleet.visitor().open(of_honest["client_id"])).json
+        assert document["client_id"] == of_honest["client_id"]
+        assert document["redirect_uris"] == [of_honest["redirect_uri"]]
+
+    for uri in (of_honest["redirect_uri"], f"{fleet.url}/oauth/callback"):
+        asked = await begin(visitor := fleet.visitor())
+        reply = await visitor.open(str(URL(uri).with_query(state=asked["state"], code="honest-code")))
+        assert (reply.status, "another redirect URI" in reply.text) == (400, True)
+    asked = await connect(fleet)
+    assert dict(parse_qsl(issuer.last.body.decode()))["redirect_uri"] == asked["redirect_uri"]
+    assert not any(b"honest-code" in each.body for each in issuer.arrivals)
+
+
+@pytest.mark.parametrize(("oauth", "sends_iss"), [(CLIENT, False), ({}, True)])
+async def test_a_configured_client_and_an_issuer_with_iss_share_the_callback(
+    start, server, issuer, oauth, sends_iss
+):
+    issuer.metadata["authorization_response_iss_parameter_supported"] = sends_iss
+    entry = {"url": f"{server.url}/mcp", "oauth": oauth}
+    fleet = await start(mcpServers={"tracker": entry, "other": entry})
+    assert (await begin(fleet.visitor()))["redirect_uri"] == f"{fleet.url}/oauth/callback"
+
+
+async def test_the_first_issuer_outlasts_a_flush(start, server, start_target, start_gateway, redis):
+    fleet, other = await start(CLIENT), await start_target(FakeIssuer)
+    await begin(fleet.visitor())
+    server.metadata["authorization_servers"] = [other.url]
+    redis.client().flushall()
+    await wait_until(lambda: any(each.replica._records.restored for each in fleet))
+    fleet[:] = [await start_gateway(**fleet.keys)]
+    assert "set oauth.issuer" in await failure(fleet)
+
+
+async def test_the_operator_can_vouch_for_pkce(start, issuer):
+    issuer.metadata["code_challenge_methods_supported"] = None
+    asked = await connect(await start({"issuer": issuer.url, "assumePkce": True}))
+    assert asked["code_challenge_method"] == "S256"
+
+
+async def test_google_is_asked_for_a_refresh_token_in_its_own_way(start, issuer, monkeypatch):
+    monkeypatch.setattr("sidecar.auth.offline_access.GOOGLE", issuer.url)
+    asked = await connect(await start(CLIENT))
+    assert (asked["access_type"], asked["prompt"]) == ("offline", "consent")
+
+
+async def test_a_server_that_lists_many_tools_for_anyone_can_be_connected(start, server):
+    async def answer(arrival):
+        return await server.answer(arrival) if arrival.method == "GET" else web.json_response("x" * 200_000)
+
+    server.handler = answer
+    await connect(await start(), granted="any")
+
+
+@pytest.mark.parametrize("takes_scopes", [True, False])
+async def test_a_registration_names_its_scopes_if_the_issuer_lets_it(start, issuer, takes_scopes):
+    """Issuers on the Python SDK refuse a scope that the client did not register."""
+
+    async def answer(arrival):
+        is_refused = arrival.path == "/register" and ("scope" in arrival.json) != takes_scopes
+        return web.Response(status=400) if is_refused else await issuer.answer(arrival)
+
+    issuer.handler, issuer.metadata["scopes_supported"] = answer, ["read", "write"]
+    await connect(await start())
+    assert issuer.arrivals[issuer.paths.index("/register")].json["scope"] == "read write"

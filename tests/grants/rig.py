@@ -9,6 +9,7 @@ import jwt
 from aiohttp import web
 from authlib.oauth2.rfc7636 import create_s256_code_challenge
 
+from sidecar.credentials.oauth.callback import Callback
 from tests.support.fake_mcp_server import FakeMcpServer, answer
 from tests.support.waiting import wait_until
 
@@ -109,7 +110,8 @@ async def connect(gateway, provider, user="alice", scopes=("mcp",), login=None):
     """What the connect routes do, from the authorization request to the stored grant."""
     own, verifier = credentials(gateway), secrets.token_urlsafe(48)
     issuer, resource, _ = await own.discovery.protection()
-    client = await own.clients.for_user_grant(own.discovery, issuer, PUBLIC_URL)
+    client = await own.clients.configured(own.discovery, issuer)
+    client = client or await own.clients.own(issuer, Callback(PUBLIC_URL), scopes)
     query = {
         "response_type": "code",
         "client_id": client.id,

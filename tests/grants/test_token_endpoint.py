@@ -20,7 +20,7 @@ async def target(start_target):
 
 
 def ask(target, answer, status=200, client=CLIENT, headers=None):
-    target.answers(json.dumps(answer).encode(), status, headers)
+    target.answers(answer if isinstance(answer, bytes) else json.dumps(answer).encode(), status, headers)
     issuer = Issuer(target.url, Fetcher(False, None, 5, 65536), f"{target.url}/token")
     return request_tokens(issuer, client, {"grant_type": "refresh_token", "scope": ""}, 0)
 
@@ -71,9 +71,25 @@ async def test_a_redirect_is_not_followed(target):
     assert target.paths == ["/token"]
 
 
-async def test_githubs_refusal_with_status_200_is_one(target):
-    with pytest.raises(IssuerRefused, match="invalid_grant"):
-        await ask(target, {"error": "bad_refresh_token"})
+@pytest.mark.parametrize(
+    ("status", "error", "description", "code"),
+    [
+        (200, "bad_refresh_token", "", "invalid_grant"),
+        (200, "incorrect_client_credentials", "", "invalid_client"),
+        (400, "interaction_required", "AADSTS50076", "invalid_grant"),
+        (403, "unauthorized_client", "refresh_token is invalid", "invalid_grant"),
+        (400, "unauthorized_client", "may not use refresh_token", "unauthorized_client"),
+    ],
+)
+async def test_a_providers_own_form_of_a_refusal_is_understood(target, status, error, description, code):
+    with pytest.raises(IssuerRefused, match=code):
+        await ask(target, {"error": error, "error_description": description}, status)
+
+
+async def test_a_form_encoded_answer_is_read(target):
+    form = {"Content-Type": "application/x-www-form-urlencoded; charset=utf-8"}
+    tokens = await ask(target, b"access_token=gho_a&scope=repo%2Cgist&token_type=bearer", headers=form)
+    assert (tokens.access.text, target.last.headers["Accept"]) == ("gho_a", "application/json")
 
 
 @pytest.mark.parametrize(

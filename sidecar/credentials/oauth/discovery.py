@@ -14,6 +14,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
 from sidecar.config import Config, ServerConfig
+from sidecar.credentials.static import challenge_parameters
 from sidecar.network import tcp
 from sidecar.protocol import jsonrpc
 from sidecar.protocol.address import TargetUrl, is_loopback_name
@@ -31,7 +32,6 @@ _RESOURCE_METADATA = "/.well-known/oauth-protected-resource"
 _is_scope = re.compile(r"[!#-\[\]-~]{1,256}").fullmatch
 # Parsers disagree about the host of a URL that has a backslash, a space or a user name.
 _is_plain_url = re.compile(r'(?=.{,2048}\Z)https?://[\w.:\[\]-]+([/?][!"$-\[\]-~]*)?', re.ASCII).fullmatch
-_PARAMETER = re.compile(r'(?<![\w-])([\w-]+) *= *(?:"((?:[^"\\]|\\.)*)"|([^\s,]*))')
 # Some servers take a handshake from anyone, and ask for a token only after it.
 _PROBE = jsonrpc.dump({"jsonrpc": "2.0", "id": 0, "method": "tools/list", "params": {}})
 _PROBE_HEADERS = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
@@ -127,12 +127,12 @@ class Discovery:
 
     async def _challenge(self) -> dict[str, str]:
         """The parameters of the server's answer to a request with no token."""
-        reply = await self._own_origin.request("POST", self._link, self._headers | _PROBE_HEADERS, _PROBE)
+        fetcher = self._own_origin._replace(max_bytes=0)  # Some list their tools for anyone, at any length.
+        reply = await fetcher.request("POST", self._link, self._headers | _PROBE_HEADERS, _PROBE)
         if reply.status == 405:  # HTTP+SSE takes only GET here.
             headers = self._headers | {"Accept": "text/event-stream"}
-            reply = await self._own_origin.request("GET", self._link, headers)
-        text = ", ".join(reply.headers.getall("WWW-Authenticate", ()))[:8192]
-        return {name.lower(): quoted or bare for name, quoted, bare in _PARAMETER.findall(text)}
+            reply = await fetcher.request("GET", self._link, headers)
+        return challenge_parameters(reply.headers)
 
     async def _resource_metadata(self, announced: str | None) -> Json:
         """Empty if the server has none."""

@@ -1,9 +1,9 @@
 """What a user has granted the gateway at one server, and its stored form."""
 
-import hashlib
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import NamedTuple, Self
 
+from sidecar.credentials.oauth.digest import digest
 from sidecar.credentials.oauth.registration import Client
 from sidecar.credentials.oauth.token_endpoint import AccessToken, Tokens
 from sidecar.protocol import jsonrpc
@@ -67,7 +67,3 @@ class Grant:
         known["client"] = Client(*known["client"])
         known["access"] = known["access"] and AccessToken(**known["access"])
         return cls(**known)
-
-
-def digest(*parts: object) -> str:
-    return hashlib.sha256(jsonrpc.dump(parts)).hexdigest()

@@ -1,15 +1,17 @@
 """The gateway's identity at an issuer: configured, else its own metadata document, else registered."""
 
-import hashlib
 import logging
 import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 from urllib.parse import urlencode, urlsplit
 
 from sidecar.auth.encryption import Cipher
-from sidecar.credentials.oauth.discovery import Discovery, DiscoveryError, Issuer, is_secure
+from sidecar.credentials.oauth.callback import Callback
+from sidecar.credentials.oauth.digest import digest
+from sidecar.credentials.oauth.discovery import Discovery, DiscoveryError, Issuer, is_secure, valid_scopes
+from sidecar.credentials.oauth.first_issuers import FirstIssuers
 from sidecar.protocol import jsonrpc
 from sidecar.protocol.address import is_loopback_name
 from sidecar.protocol.jsonrpc import Json
@@ -19,8 +21,6 @@ from sidecar.upstream.interface import UpstreamError
 
 log = logging.getLogger(__name__)
 
-CALLBACK_PATH = "/oauth/callback"
-DOCUMENT_PATH = "/client-metadata.json"
 NONE, BASIC, POST = "none", "client_secret_basic", "client_secret_post"
 _MAX_RECORDS = 4096
 _KEPT_SECONDS = 400 * 86400.0  # After the last use.
@@ -38,7 +38,7 @@ class Client(NamedTuple):
         """The headers and the body that send a form to the issuer as this client."""
         from authlib.oauth2.auth import ClientAuth
 
-        headers = {"Content-Type": "application/x-www-form-urlencoded"}
+        headers = {"Content-Type": "application/x-www-form-urlencoded", "Accept": "application/json"}
         authentication = ClientAuth(self.id, self.secret, self.auth_method)
         _, prepared, body = authentication.prepare("POST", "", headers, urlencode(form))
         return dict(prepared), body.encode()
@@ -52,18 +52,19 @@ class Clients:
 
     def __init__(self, records: Records | None, cipher: Cipher | None) -> None:
         self.registered = 0
+        self._first_issuers = records and FirstIssuers(records)
         stored = records and records.lookup("oauth-clients", max_size=_MAX_RECORDS)
-        self._secret = EncryptedCollection(stored, cipher) if stored and cipher else None
-        self._records = self._secret or stored  # `client_credentials` needs no `encryptionKey`.
-        self._first_issuers: dict[str, str] = {}  # One for each configured client. They outlast a flush.
+        self._registrations = EncryptedCollection(stored, cipher) if stored and cipher else None
 
     async def configured(self, discovery: Discovery, issuer: Issuer) -> Client | None:
         """The client in the configuration, if any. It is for `oauth.issuer`, or else the first one seen."""
         settings = discovery.settings
         if settings.client_id is None:
             return None
-        own = settings.issuer or await self._first_issuer(discovery, settings.client_id, issuer)
-        if own.removesuffix("/") != issuer.url.removesuffix("/"):
+        own = settings.issuer
+        if own is None and self._first_issuers:
+            own = await self._first_issuers.of(discovery.server_url, settings.client_id, issuer.url)
+        if own and own.removesuffix("/") != issuer.url.removesuffix("/"):
             raise DiscoveryError(
                 f"its issuer is now {issuer.url}, but its clientId is for {own}. "
                 "If that is right, set oauth.issuer, and the clientId and clientSecret for it"
@@ -73,72 +74,66 @@ class Clients:
         secret = settings.client_secret.get_secret_value()
         return Client(settings.client_id, secret, _secret_method(issuer), is_configured=True)
 
-    async def for_user_grant(
-        self, discovery: Discovery, issuer: Issuer, public_url: str, is_retry: bool = False
+    async def own(
+        self, issuer: Issuer, callback: Callback, scopes: Sequence[str], is_retry: bool = False
     ) -> Client:
-        """`is_retry` says that the user's last visit to the issuer did not come back."""
-        if client := await self.configured(discovery, issuer):
-            return client
-        if issuer.takes_client_documents and public_url.startswith("https://"):
-            return Client(public_url + DOCUMENT_PATH)
-        assert self._secret
-        id = _record_id("registration", issuer.url, public_url)
-        known = await self._secret.get(id, extend=_KEPT_SECONDS)
+        """The client for a server that has no `clientId`.
+
+        `is_retry` says that the user's last visit to the issuer did not come back.
+        """
+        if issuer.takes_client_documents and callback.public_url.startswith("https://"):
+            return Client(callback.document_url)
+        assert self._registrations
+        # Some issuers allow a client only the scopes that it registered. With none asked for, these
+        # might become its default.
+        allowed = valid_scopes(issuer.scopes or scopes) if scopes else ()
+        id = digest(issuer.url, callback.url, sorted(allowed))
+        known = await self._registrations.get(id, extend=_KEPT_SECONDS)
         if known and not await _is_forgotten(issuer, known, is_retry):
             return Client(*known["client"])
-        made = await _register(issuer, public_url)
+        made = await _register(issuer, callback, allowed)
         self.registered += 1
         log.info("Registered with the issuer %s", issuer.url)
         # If another request has registered meanwhile, the whole fleet uses that registration.
-        _, kept = await self._secret.update(
+        _, kept = await self._registrations.update(
             id, lambda old: made if old in (None, known) else old, _KEPT_SECONDS
         )
         return Client(*(kept or made)["client"])
 
-    async def _first_issuer(self, discovery: Discovery, client_id: str, seen: Issuer) -> str:
-        if not self._records:
-            return seen.url
-        id = _record_id("issuer", discovery.server_url, client_id)
-        if id not in self._first_issuers:
-            found = await self._records.get(id, extend=_KEPT_SECONDS)
-            found = found or await self._records.put_if_absent(id, {"issuer": seen.url}, _KEPT_SECONDS)
-            self._first_issuers[id] = found["issuer"] if found else seen.url
-        return self._first_issuers[id]
+
+def client_document(callback: Callback) -> Json:
+    """What the gateway serves at the callback's `document_url`."""
+    return _description(callback) | {"client_id": callback.document_url, "token_endpoint_auth_method": NONE}
 
 
-def client_document(public_url: str) -> Json:
-    """What the gateway serves at `DOCUMENT_PATH`."""
-    return _description(public_url) | {
-        "client_id": public_url + DOCUMENT_PATH,
-        "token_endpoint_auth_method": NONE,
-    }
-
-
-def _description(public_url: str) -> Json:
-    parts = urlsplit(public_url)
+def _description(callback: Callback) -> Json:
+    parts = urlsplit(callback.public_url)
     return {
         "client_name": f"sidecar at {parts.netloc}",
         "application_type": "native" if is_loopback_name(parts.hostname or "") else "web",
-        "redirect_uris": [public_url + CALLBACK_PATH],
+        "redirect_uris": [callback.url],
         "grant_types": ["authorization_code", "refresh_token"],
         "response_types": ["code"],
     }
 
 
-async def _register(issuer: Issuer, public_url: str) -> Json:
+async def _register(issuer: Issuer, callback: Callback, scopes: Sequence[str]) -> Json:
     if issuer.registration_endpoint is None:
         raise DiscoveryError(
             f"its issuer {issuer.url} does not register clients. Create one there with the redirect URI "
-            f"{public_url}{CALLBACK_PATH}, and set oauth.clientId"
+            f"{Callback(callback.public_url).url}, and set oauth.clientId"
         )
     has_secrets = not issuer.auth_methods or not {BASIC, POST}.isdisjoint(issuer.auth_methods)
     method = _secret_method(issuer) if has_secrets else NONE
-    body = jsonrpc.dump(_description(public_url) | {"token_endpoint_auth_method": method})
+    request = _description(callback) | {"token_endpoint_auth_method": method}
+    body = jsonrpc.dump(request | ({"scope": " ".join(scopes)} if scopes else {}))
     headers = {"Content-Type": "application/json"}
     try:
         reply = await issuer.fetcher.request("POST", issuer.registration_endpoint, headers, body)
     except UpstreamError as error:
         raise DiscoveryError(f"registration failed: its issuer {issuer.url} {error}") from None
+    if scopes and reply.status in (400, 403):  # Others do not let a client choose its scopes.
+        return await _register(issuer, callback, ())
     answer = document if isinstance(document := reply.json(), dict) else {}
     if reply.status not in (200, 201) or not (client_id := _field(answer, "client_id")):
         cause = f"{answer.get('error')!r:.80}: {answer.get('error_description')!r:.200}"
@@ -197,7 +192,3 @@ def _field(answer: Json, name: str) -> str | None:
         isinstance(value, str) and len(value) <= _MAX_FIELD and value.isascii() and value.isprintable()
     )
     return value if is_usable else None
-
-
-def _record_id(kind: str, *parts: str) -> str:
-    return f"{kind}:{hashlib.sha256(jsonrpc.dump(parts)).hexdigest()}"

@@ -4,10 +4,12 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
+from urllib.parse import parse_qsl
 
 from sidecar.credentials.oauth.discovery import Issuer, valid_scopes
 from sidecar.credentials.oauth.registration import Client
 from sidecar.protocol.jsonrpc import Json
+from sidecar.upstream.fetch import Fetched
 from sidecar.upstream.interface import UpstreamError
 
 # Longer than a call waits: the answer to a refresh has the only copy of the next refresh token.
@@ -27,8 +29,24 @@ _REFUSALS = (
     "invalid_target",
     "access_denied",
 )
-# GitHub's and Slack's names for it.
-_INVALID_GRANT = ("bad_refresh_token", "bad_verification_code", "invalid_refresh_token")
+_OTHER_NAMES = {
+    # GitHub, Slack, and OpenID providers such as Entra ID that want the user to sign in again.
+    "bad_refresh_token": "invalid_grant",
+    "bad_verification_code": "invalid_grant",
+    "invalid_refresh_token": "invalid_grant",
+    "invalid_code": "invalid_grant",
+    "interaction_required": "invalid_grant",
+    "login_required": "invalid_grant",
+    "consent_required": "invalid_grant",
+    "incorrect_client_credentials": "invalid_client",
+    "invalid_client_id": "invalid_client",
+    "bad_client_secret": "invalid_client",
+}
+# Atlassian says it only in the description of another error.
+_says_token_is_dead = re.compile(
+    r"(invalid|expired|revoked) refresh.token|refresh.token (is|has|was)( been)? (invalid|expired|revoked)",
+    re.IGNORECASE,
+).search
 _is_token = re.compile(r"[!-~][ -~]{0,16383}").fullmatch
 
 
@@ -75,8 +93,8 @@ async def request_tokens(
         reply = await fetcher.request("POST", issuer.token_endpoint, headers, body)
     except UpstreamError as error:
         raise IssuerUnavailable(str(error)) from None
-    answer = document if isinstance(document := reply.json(), dict) else {}
-    code = "invalid_grant" if answer.get("error") in _INVALID_GRANT else answer.get("error")
+    answer = _fields(reply)
+    code = _error_code(answer)
     if reply.status in (200, 400, 401, 403) and code in _REFUSALS:
         raise IssuerRefused(code)
     if reply.status != 200:
@@ -96,6 +114,19 @@ async def revoke(issuer: Issuer, client: Client, token: str, kind: str) -> None:
         raise IssuerUnavailable(str(error)) from None
     if reply.status >= 300:
         raise IssuerUnavailable(f"answered HTTP {reply.status}")
+
+
+def _fields(reply: Fetched) -> Json:
+    if reply.headers.get("Content-Type", "").startswith("application/x-www-form-urlencoded"):
+        return dict(parse_qsl(reply.body.decode(errors="replace")))
+    return document if isinstance(document := reply.json(), dict) else {}
+
+
+def _error_code(answer: Json) -> str:
+    code, description = str(answer.get("error")), str(answer.get("error_description"))[:500]
+    if code in ("invalid_request", "unauthorized_client") and _says_token_is_dead(description):
+        return "invalid_grant"
+    return _OTHER_NAMES.get(code, code)
 
 
 def _tokens(answer: Json, now: float) -> Tokens:

@@ -1,13 +1,12 @@
 """The visits to an issuer that have begun and not yet come back."""
 
-import hashlib
 import hmac
 import secrets
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from sidecar.auth.encryption import Cipher
-from sidecar.protocol import jsonrpc
+from sidecar.credentials.oauth.digest import digest
 from sidecar.protocol.refusal import Refusal
 from sidecar.store.records import Records
 from sidecar.store.records.encrypted import EncryptedCollection
@@ -27,6 +26,7 @@ class Attempt(NamedTuple):
     server_url: str
     issuer: str
     expects_iss: bool
+    callback: str  # The redirect URI.
     client: list[Any] | None  # None for the configured one.
     verifier: str
     resource: str
@@ -51,7 +51,7 @@ class Attempts:
         id = _record_id(attempt.user, attempt.server)
         state = f"{id}.{secrets.token_urlsafe(32)}"
         entry = {
-            "proof": _proof(state, browser),
+            "proof": digest(state, browser),
             "expiresAt": self._now() + VALID_SECONDS,
         } | attempt._asdict()
 
@@ -63,7 +63,7 @@ class Attempts:
 
     async def take(self, state: str, browser: str) -> Attempt:
         """A request from another browser leaves the attempt as it is."""
-        proof = _proof(state, browser)
+        proof = digest(state, browser)
 
         def own(stored: Value | None) -> Value:
             for entry in self._live(stored):
@@ -93,8 +93,4 @@ def unknown_attempt() -> Refusal:
 
 
 def _record_id(user: str, server: str) -> str:
-    return hashlib.sha256(jsonrpc.dump([user, server])).hexdigest()[:32]
-
-
-def _proof(state: str, browser: str) -> str:
-    return hashlib.sha256(jsonrpc.dump([state, browser])).hexdigest()
+    return digest(user, server)[:32]

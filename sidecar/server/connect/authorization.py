@@ -3,35 +3,44 @@
 import secrets
 from collections.abc import Mapping
 
+from sidecar.auth import offline_access
 from sidecar.auth.callers import Caller
-from sidecar.credentials.oauth.discovery import DiscoveryError, Protection, valid_scopes
-from sidecar.credentials.oauth.registration import CALLBACK_PATH, Client
+from sidecar.credentials.oauth.callback import Callback
+from sidecar.credentials.oauth.discovery import DiscoveryError, Issuer, Protection, valid_scopes
+from sidecar.credentials.oauth.registration import Client
 from sidecar.credentials.oauth.user_accounts import Account, AccountCredentials
 from sidecar.protocol.refusal import Refusal
 from sidecar.server.connect.attempts import Attempt, Attempts, unknown_attempt
-
-_OFFLINE = "offline_access"
 
 
 class Authorization:
     """For one request about one server. Its methods raise Refusal, and what the credentials raise."""
 
-    def __init__(self, server: str, credentials: AccountCredentials, public_url: str) -> None:
+    def __init__(
+        self, server: str, credentials: AccountCredentials, public_url: str, is_only_server: bool
+    ) -> None:
         self._server = server
         self._credentials = credentials
         self._discovery = credentials.discovery
         self._public_url = public_url
+        self._is_only_server = is_only_server  # Of those that have accounts.
 
     async def begin(self, attempts: Attempts, caller: Caller, bearer: str, browser: str) -> str:
         """The URL to send the browser to."""
         credentials = self._credentials
         protection = await self._discovery.protection(fresh=True)
         issuer = protection.issuer
-        if not (issuer.authorization_endpoint and issuer.has_pkce):
-            lack = "S256 in code_challenge_methods_supported" if issuer.authorization_endpoint else "sign-in"
-            raise DiscoveryError(f"the metadata of its issuer {issuer.url} has no {lack}")
-        is_retry = await attempts.has_unfinished(caller.id, self._server)
-        client = await credentials.clients.for_user_grant(self._discovery, issuer, self._public_url, is_retry)
+        if not issuer.authorization_endpoint:
+            raise DiscoveryError(f"the metadata of its issuer {issuer.url} has no authorization_endpoint")
+        if not (issuer.has_pkce or self._discovery.settings.assume_pkce):
+            raise DiscoveryError(
+                f"the metadata of its issuer {issuer.url} has no S256 in code_challenge_methods_supported. "
+                "If it enforces PKCE all the same, set oauth.issuer and oauth.assumePkce"
+            )
+        callback, scopes = self._callback(issuer), self._scopes(protection, await credentials.account(caller))
+        if not (client := await credentials.clients.configured(self._discovery, issuer)):
+            is_retry = await attempts.has_unfinished(caller.id, self._server)
+            client = await credentials.clients.own(issuer, callback, scopes, is_retry)
         attempt = Attempt(
             user=caller.id,
             bearer=bearer,
@@ -39,10 +48,11 @@ class Authorization:
             server_url=self._discovery.server_url,
             issuer=issuer.url,
             expects_iss=issuer.sends_iss,
+            callback=callback.url,
             client=None if client.is_configured else list(client),
             verifier=secrets.token_urlsafe(48),
             resource=protection.resource,
-            scopes=self._scopes(protection, await credentials.account(caller)),
+            scopes=scopes,
         )
         state = await attempts.begin(attempt, browser)
         return self._request_url(issuer.authorization_endpoint, client, attempt, state)
@@ -64,18 +74,31 @@ class Authorization:
             client,
             code=response["code"],
             verifier=attempt.verifier,
-            redirect_uri=self._public_url + CALLBACK_PATH,
+            redirect_uri=attempt.callback,
             resource=attempt.resource,
             scopes=tuple(attempt.scopes),
         )
+
+    def _callback(self, issuer: Issuer) -> Callback:
+        """The shared one, unless an answer there could be another issuer's and the gateway has the choice."""
+        settings = self._discovery.settings
+        if settings.client_id is not None:
+            return Callback(self._public_url, self._server if settings.own_callback else "")
+        if issuer.sends_iss or self._is_only_server:
+            return Callback(self._public_url)
+        return Callback.of_issuer(self._public_url, issuer.url)
 
     def _scopes(self, protection: Protection, account: Account) -> list[str]:
         """A new grant replaces the old one, so it must also have the old one's scopes."""
         earlier = (*account.scopes, *account.wanted) if account.issuer == protection.issuer.url else ()
         scopes = [*protection.scopes, *earlier]
         # Alone, it would replace the issuer's default scopes.
-        if scopes and _OFFLINE in protection.issuer.scopes and not self._discovery.settings.scopes:
-            scopes.append(_OFFLINE)
+        if (
+            scopes
+            and offline_access.SCOPE in protection.issuer.scopes
+            and not self._discovery.settings.scopes
+        ):
+            scopes.append(offline_access.SCOPE)
         return list(valid_scopes(scopes))
 
     def _request_url(self, endpoint: str, client: Client, attempt: Attempt, state: str) -> str:
@@ -86,25 +109,30 @@ class Authorization:
             endpoint,
             client.id,
             "code",
-            self._public_url + CALLBACK_PATH,
+            attempt.callback,
             attempt.scopes,
             state,
             code_challenge=create_s256_code_challenge(attempt.verifier),
             code_challenge_method="S256",
             resource=attempt.resource if self._discovery.settings.send_resource else None,
-            prompt="consent" if _OFFLINE in attempt.scopes else None,  # OpenID ignores the scope otherwise.
+            **offline_access.request_fields(attempt.issuer, offline_access.SCOPE in attempt.scopes),
         )
         return url
 
 
-def check_issuer(attempt: Attempt, response: Mapping[str, str]) -> None:
-    """RFC 9207. Until this has passed, nothing else in the response may be used or shown."""
+def check_issuer(attempt: Attempt, callback: Callback, response: Mapping[str, str]) -> None:
+    """RFC 9207 and RFC 9700 4.4.2. Until this has passed, nothing else in the response may be used."""
     if response.get("iss", None if attempt.expects_iss else attempt.issuer) != attempt.issuer:
-        message = (
-            f"This answer does not come from the issuer that {attempt.server} uses: its iss is wrong or "
-            "missing. Nothing was connected. Tell the gateway's operator."
-        )
-        raise Refusal(400, "wrong_issuer", message)
+        cause = "its iss is wrong or missing"
+    elif callback.url != attempt.callback:
+        cause = "it came to another redirect URI"
+    else:
+        return
+    message = (
+        f"This answer does not come from the issuer that {attempt.server} uses: {cause}. "
+        "Nothing was connected. Tell the gateway's operator."
+    )
+    raise Refusal(400, "wrong_issuer", message)
 
 
 def _not_granted(server: str, error: str) -> Refusal:

@@ -7,15 +7,15 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from sidecar.auth.authenticator import presented_key
-from sidecar.credentials.oauth import registration
+from sidecar.credentials.oauth import callback, registration
+from sidecar.credentials.oauth.callback import Callback
 from sidecar.credentials.oauth.discovery import DiscoveryError
 from sidecar.credentials.oauth.token_endpoint import IssuerError
 from sidecar.credentials.oauth.user_accounts import AccountCredentials
 from sidecar.frontends import intake
-from sidecar.frontends.account_servers import AccountServers
 from sidecar.pipeline.catalog import Catalog
 from sidecar.pipeline.exchange import Exchange
 from sidecar.pipeline.mcp_server import McpServer
@@ -48,16 +48,16 @@ class Connect:
         self._pages = pages.Pages(pipeline)
 
     def routes(self, snapshot: Snapshot) -> list[Route]:
-        if not AccountServers.names(snapshot):
+        if not _count_servers(snapshot):
             return []
         routes = [
             Route(_LINK, self._begin, (own_host, self._identify), ["GET"], pages.FRONTEND),
             Route(_LINK, self._delete, (access.host_and_origin, _bearer), ["DELETE", "OPTIONS"]),
             self._pages.route("/connect/([^/]+)/disconnect", self._post_disconnect, "user", ["POST"]),
-            self._pages.route(registration.CALLBACK_PATH, self._finish, "anyone", ["GET"]),
+            self._pages.route(callback.PATH_PATTERN, self._finish, "anyone", ["GET"]),
         ]
         if (snapshot.config.public_url or "").startswith("https://"):
-            routes.append(Route(re.escape(registration.DOCUMENT_PATH), _serve_document, (own_host,)))
+            routes.append(Route(callback.DOCUMENT_PATTERN, _serve_document, (own_host,)))
         return routes
 
     def _attempts(self, exchange: Exchange) -> Attempts:
@@ -80,13 +80,13 @@ class Connect:
             )
         pages.redirect(exchange, url, cookies=[pages.Cookie(_COOKIE, browser, VALID_SECONDS)])
 
-    async def _finish(self, exchange: Exchange) -> None:
+    async def _finish(self, exchange: Exchange, label: str | None) -> None:
         response, browser = pages.read_query(exchange), pages.read_cookie(exchange, _COOKIE)
         with self._counted("connected"), _as_refusals(exchange):
             if not _is_browser_secret(browser):
                 raise unknown_attempt()
             attempt = await self._attempts(exchange).take(response.get("state", ""), browser)
-            check_issuer(attempt, response)
+            check_issuer(attempt, Callback(exchange.public_url, unquote(label or "")), response)
             server, _ = _find(exchange, quote(attempt.server, safe=""))
             await self._identify_again(exchange, attempt)
             _check_may_connect(exchange, server)
@@ -150,7 +150,12 @@ def _check_may_connect(exchange: Exchange, server: McpServer) -> None:
 
 def _authorization(exchange: Exchange, server: McpServer) -> Authorization:
     assert isinstance(server.credentials, AccountCredentials)
-    return Authorization(server.name, server.credentials, exchange.public_url)
+    is_only_server = _count_servers(exchange.snapshot) == 1
+    return Authorization(server.name, server.credentials, exchange.public_url, is_only_server)
+
+
+def _count_servers(snapshot: Snapshot) -> int:
+    return sum(isinstance(server.credentials, AccountCredentials) for server in snapshot.servers.values())
 
 
 @contextmanager
@@ -173,6 +178,6 @@ def _as_refusals(exchange: Exchange) -> Iterator[None]:
         raise Refusal(503, "records_full", f"The collection {error}. Tell the gateway's operator.") from None
 
 
-async def _serve_document(exchange: Exchange) -> None:
+async def _serve_document(exchange: Exchange, label: str | None) -> None:
     exchange.response.headers["Cache-Control"] = "public, max-age=3600"
-    exchange.response.send_json(registration.client_document(exchange.public_url))
+    exchange.response.send_json(registration.client_document(Callback(exchange.public_url, label or "")))
