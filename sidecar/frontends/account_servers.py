@@ -1,10 +1,13 @@
-"""`/mcp/NAME` for a server at which each user connects an account.
+"""`/mcp/NAME` for a server with `oauth`.
 
-A server gives no session to a user who has no token. So the gateway keeps such a client's session itself, as
-it does for a command server, and the client goes on in it once the account is connected. It also keeps that
-of a client that takes URL elicitations, which only the handshake says. All else is proxied.
+A server gives no session to a caller who has no token, and a client gives up if its handshake fails or is
+slow. So the gateway then answers it and keeps the session itself, as it does for a command server, and the
+client goes on in it once there is a token. It also keeps that of a client that takes URL elicitations, which
+only the handshake says. All else is proxied.
 """
 
+import asyncio
+from collections.abc import Awaitable, Container
 from functools import partial
 
 from sidecar.credentials.oauth.user_accounts import AccountCredentials
@@ -25,6 +28,10 @@ from sidecar.protocol.mcp_client import ClientProfile
 from sidecar.protocol.refusal import Refusal
 from sidecar.store.interface import StoreDown
 
+_CHECK_SECONDS = 0.1
+_OWN_HANDSHAKE = (*mcp.HANDSHAKES, "notifications/initialized")
+_PASSING = ("issuer_unavailable", "store_unavailable")
+
 
 class AccountServers:
     def __init__(self, catalog: Catalog, served: CommandFrontend) -> None:
@@ -36,7 +43,7 @@ class AccountServers:
     @staticmethod
     def names(snapshot: Snapshot) -> set[str]:
         servers = snapshot.servers.items()
-        return {name for name, server in servers if isinstance(server.credentials, AccountCredentials)}
+        return {name for name, server in servers if server.credentials.fetches_tokens}
 
     async def serve(self, exchange: Exchange, name: str) -> None:
         """The route's frontend is the proxy."""
@@ -49,16 +56,20 @@ class AccountServers:
             return await (self._served if has_own_session else proxy).serve(exchange, name, "")
         intake.check_proxyable(exchange, "")
         body = await mcp_base.read_body(exchange)
-        if exchange.record.method in METHODS.values():
+        if exchange.record.method in METHODS.values() and isinstance(server.credentials, AccountCredentials):
             await self._changes.catch_up(exchange.snapshot.controls.records)
         client = await _declared_client(body)
+        open_view = partial(self._served.open_view, exchange, name)
+        serve_own = partial(self._sessions.serve, exchange, body, server.key, open_view)
         if has_own_session or await _begins_own_session(exchange, server, client):
-            open_view = partial(self._served.open_view, exchange, name)
-            pass_on = partial(self._pass_on, exchange, server, body)
-            return await self._sessions.serve(exchange, body, server.key, open_view, pass_on)
-        return await self._offers.serve(
-            exchange, body, Client(client), partial(proxy.serve_body, exchange, server, "", body)
-        )
+            return await serve_own(partial(self._pass_on, exchange, server, body))
+        send = partial(proxy.proxy, exchange, server, "", body)
+        sending = self._offers.serve(exchange, body, Client(client), send)
+        if not (refusal := await _try(exchange, server, sending, mcp.HANDSHAKES)):
+            return None
+        if exchange.record.method == "initialize":
+            return await serve_own(lambda _: answer_without_credential(exchange, refusal))
+        return await answer_without_credential(exchange, refusal)
 
     def _has_own_session(self, exchange: Exchange, server: McpServer) -> bool:
         if not (sealed := exchange.request.headers.get(mcp.SESSION_HEADER)):
@@ -73,15 +84,53 @@ class AccountServers:
         self, exchange: Exchange, server: McpServer, body: RequestBody, client: Client
     ) -> None:
         send = partial(self._served.call, exchange, server, body, client)
-        try:
-            await self._offers.serve(exchange, body, client, send)
-        except ConsentNeeded as needed:
-            if exchange.call is None or exchange.response.has_begun:
-                raise
-            if exchange.record.method == "ping" and body.rpc and body.rpc.ids:
-                return exchange.response.send_json(jsonrpc.result(body.rpc.ids[0], {}))
-            await answer_without_credential(exchange, exchange.call, needed)
-        return None
+        sending = self._offers.serve(exchange, body, client, send)
+        if not (refusal := await _try(exchange, server, sending, _OWN_HANDSHAKE)):
+            return None
+        if exchange.record.method == "ping" and body.rpc and body.rpc.ids:
+            return exchange.response.send_json(jsonrpc.result(body.rpc.ids[0], {}))
+        return await answer_without_credential(exchange, refusal)
+
+
+async def _try(
+    exchange: Exchange, server: McpServer, sending: Awaitable[None], handshake: Container[str]
+) -> Refusal | None:
+    """If there is no token and the gateway may answer in the server's place, returns why.
+
+    The methods in `handshake` wait only briefly for a token.
+    """
+    is_handshake = exchange.record.method in handshake
+    try:
+        await (_unless_delayed(exchange, server, sending) if is_handshake else sending)
+    except Refusal as refusal:
+        may_answer = isinstance(refusal, ConsentNeeded) or (is_handshake and refusal.reason in _PASSING)
+        if not may_answer or exchange.call is None or exchange.response.has_begun:
+            raise
+        return refusal
+    return None
+
+
+async def _unless_delayed(exchange: Exchange, server: McpServer, sending: Awaitable[None]) -> None:
+    """Raises the refusal for a token that is late. Its renewal goes on."""
+    loop = asyncio.get_running_loop()
+    refusal: Refusal | None = None
+    timer: asyncio.TimerHandle
+
+    def check() -> None:
+        nonlocal refusal, timer
+        if not exchange.response.has_begun and (refusal := server.credentials.delayed(exchange.caller)):
+            limit.reschedule(0)
+        else:
+            timer = loop.call_later(_CHECK_SECONDS, check)
+
+    timer = loop.call_later(_CHECK_SECONDS, check)
+    try:
+        async with asyncio.timeout(None) as limit:
+            await sending
+    except TimeoutError as error:
+        raise refusal or error from None
+    finally:
+        timer.cancel()
 
 
 async def _declared_client(body: RequestBody) -> ClientProfile:
@@ -99,11 +148,10 @@ async def _declared_client(body: RequestBody) -> ClientProfile:
 
 async def _begins_own_session(exchange: Exchange, server: McpServer, client: ClientProfile) -> bool:
     method, credentials = exchange.record.method, server.credentials
-    if method not in ("initialize", mcp.LISTEN):
+    if not isinstance(credentials, AccountCredentials):
         return False
-    if method == "initialize" and takes_urls(client):
-        return True
-    assert isinstance(credentials, AccountCredentials)
+    if method != mcp.LISTEN:
+        return method == "initialize" and takes_urls(client)
     try:
         return (await credentials.account(exchange.caller)).state in ("not_connected", "expired")
     except StoreDown:

@@ -6,7 +6,6 @@ Where a server has several endpoints, the seal also says which one has the sessi
 from collections.abc import Sequence
 
 from sidecar.auth import seals
-from sidecar.credentials.oauth.user_accounts import AccountCredentials
 from sidecar.credentials.per_user import ConsentNeeded
 from sidecar.frontends import intake, mcp_base, mcp_elicitation
 from sidecar.frontends.mcp_affinity import Affinity
@@ -41,19 +40,17 @@ class McpFrontend(mcp_base.McpFrontendBase):
         server = intake.find_target(exchange.snapshot.servers, name, McpServer.noun, "/v1/mcp/servers")
         intake.check_access(exchange, server)
         intake.check_proxyable(exchange, subpath)
-        await self.serve_body(exchange, server, subpath, await mcp_base.read_body(exchange))
+        try:
+            await self.proxy(exchange, server, subpath, await mcp_base.read_body(exchange))
+        except ConsentNeeded as needed:
+            await answer_without_credential(exchange, needed)
 
-    async def serve_body(
-        self, exchange: Exchange, server: McpServer, subpath: str, body: RequestBody
-    ) -> None:
+    async def proxy(self, exchange: Exchange, server: McpServer, subpath: str, body: RequestBody) -> None:
         call = mcp_elicitation.read_mark(exchange, self._make_call(exchange, server, subpath, body))
         call = self._open_session(exchange, call)
         if call.endpoint or not server.endpoints.only:
             call = await self._route(exchange, call, server)
-        try:
-            await self._pipeline.proxy(exchange, call)
-        except ConsentNeeded as needed:
-            await answer_without_credential(exchange, call, needed)
+        await self._pipeline.proxy(exchange, call)
 
     def rewrite_reply_headers(self, exchange: Exchange, call: Call, headers: Headers) -> None:
         if session := headers.get(mcp.SESSION_HEADER):
@@ -132,10 +129,12 @@ def _unknown_session(server: Target) -> Refusal:
     )
 
 
-async def answer_without_credential(exchange: Exchange, call: Call, needed: ConsentNeeded) -> None:
+async def answer_without_credential(exchange: Exchange, needed: Refusal) -> None:
     """Answer the handshake in the server's place, or the agent would never get far enough to see `needed`."""
+    if (call := exchange.call) is None or exchange.response.has_begun:
+        raise needed
     name, rpc = call.target.name, call.body.rpc
-    if call.http_method != "POST":
+    if call.http_method != "POST" and isinstance(needed, ConsentNeeded):
         # 405 tells a client that there is no stream to listen to and no session to end.
         raise Refusal(405, needed.reason, f"Connect {name} first, at {needed.url}", headers={"Allow": "POST"})
     if rpc is None or call.sse_stream:
@@ -144,7 +143,7 @@ async def answer_without_credential(exchange: Exchange, call: Call, needed: Cons
         return exchange.response.send(202, Headers())
     if exchange.record.method not in mcp.HANDSHAKES:
         raise needed
-    announces = {"listChanged": True} if isinstance(call.target.credentials, AccountCredentials) else {}
+    announces = {"listChanged": True} if call.target.credentials.fetches_tokens else {}
     capabilities: Json = dict.fromkeys(("tools", "resources", "prompts"), announces)
     result = mcp.handshake_result(
         await call.body.document(), {"name": name, "version": VERSION}, capabilities

@@ -287,6 +287,19 @@ async def test_step_up_asks_for_the_union_and_the_link_cannot_add_to_it(start):
     assert "result" in (await fleet[1].post("/mcp/tracker", rpc.call("write"))).json
 
 
+async def test_scopes_are_asked_for_again_as_they_were_asked_for(start, issuer):
+    async def answer(arrival):
+        is_token = arrival.path == "/token"
+        return (
+            web.json_response({"access_token": "a", "scope": "read,more"})
+            if is_token
+            else await issuer.answer(arrival)
+        )
+
+    issuer.handler, fleet = answer, await start(CLIENT)
+    assert [(await connect(fleet))["scope"] for _ in range(2)] == ["read", "read"]
+
+
 async def test_step_up_stops_when_the_scope_is_never_granted(start):
     fleet, links = await start(), 0
     while links < 9 and "consent_url" in (await fleet[1].post("/mcp/tracker", rpc.call("write"))).text:

@@ -106,7 +106,7 @@ async def account(gateway, user="alice"):
     return await credentials(gateway).account(gateway.replica.snapshot.authenticator.configured(user))
 
 
-async def connect(gateway, provider, user="alice", scopes=("mcp",), login=None):
+async def connect(gateway, provider, user="alice", scopes=("mcp",), login=None, kind="user"):
     """What the connect routes do, from the authorization request to the stored grant."""
     own, verifier = credentials(gateway), secrets.token_urlsafe(48)
     issuer, resource, _ = await own.discovery.protection()
@@ -128,7 +128,7 @@ async def connect(gateway, provider, user="alice", scopes=("mcp",), login=None):
         start = f"{issuer.authorization_endpoint}?{urlencode(query)}"
         (code,) = parse_qs(urlsplit(await provider.sign_in(browser, start, login or user)).query)["code"]
     await own.connect(
-        f"user:{user}",
+        f"{kind}:{user}",
         issuer,
         client,
         code=code,

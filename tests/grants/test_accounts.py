@@ -146,8 +146,28 @@ async def test_a_server_that_rejects_every_token_causes_one_refresh(gateway, pro
     target.rejects_all = True
     assert [await outcome(gateway) for _ in range(8)] == ["mcp_consent_required"] * 8
     assert (refreshes(provider), len(target.seen)) == ([200], 9)
+    await shows(gateway, "expired")
     target.rejects_all = False
     assert await outcome(gateway) == "alice"  # The grant is kept, and the breaker is closed.
+    await shows(gateway, "connected")
+
+
+async def shows(gateway, state):
+    async def has_it():
+        return (await account(gateway)).state == state
+
+    await wait_until(has_it)
+
+
+async def test_a_grant_does_not_pass_to_the_same_subject_of_another_issuer(
+    start_gateway, issuer, provider, target
+):
+    gateway = await start_gateway(**settings(jwt=issuer.config))
+    await connect(gateway, provider, "carol", kind="jwt")
+    assert await outcome(gateway, key=issuer.token(sub="carol")) == "carol"
+    gateway.reload(target.url, **settings(jwt=issuer.config | {"issuer": "https://other.test"}))
+    token = issuer.token(sub="carol", iss="https://other.test")
+    assert await outcome(gateway, key=token) == "mcp_consent_required"
 
 
 @pytest.mark.parametrize("path", ROUTES)
@@ -226,6 +246,46 @@ async def test_a_hanging_issuer_holds_up_neither_the_handshake_nor_other_servers
     provider.configure(hold=None)
     await reaches(gateway, "alice", path="/mcp")
     assert refreshes(provider) == [200]
+
+
+@pytest.mark.parametrize("capabilities", [{}, {"elicitation": {"url": {}}}], ids=["proxied", "own session"])
+@pytest.mark.parametrize("has_expired", [True, False], ids=["expired", "rejected"])
+async def test_a_hanging_issuer_does_not_hold_up_the_handshake_of_one_server(
+    gateway, provider, target, clock, monkeypatch, capabilities, has_expired
+):
+    monkeypatch.setattr(bearer, "WAIT_SECONDS", HOUR)
+    monkeypatch.setattr(bearer, "LIST_WAIT_SECONDS", 0)
+    await connect(gateway, provider)
+    assert await outcome(gateway) == "alice"
+    target.reject_tokens_so_far()
+    clock.advance(HOUR * has_expired)
+    provider.configure(hold="answer")
+    session = await handshake(gateway, capabilities)
+    provider.configure(hold=None)
+    assert (await outcome(gateway, headers=session), refreshes(provider)) == ("alice", [200])
+
+
+async def test_a_client_whose_handshake_finds_the_grant_revoked_goes_on_after_a_connect(
+    gateway, provider, clock
+):
+    await connect(gateway, provider)
+    provider.revoke("alice")
+    clock.advance(HOUR)
+    session = await handshake(gateway, {})
+    assert await outcome(gateway, headers=session) == "mcp_consent_required"
+    await connect(gateway, provider)
+    assert await outcome(gateway, headers=session) == "alice"
+
+
+async def handshake(gateway, capabilities):
+    request = rpc.initialize()
+    request["params"] |= {"protocolVersion": "2025-11-25", "capabilities": capabilities}
+    reply = await gateway.post("/mcp/search", request)
+    assert "result" in reply.json
+    session = {"Mcp-Session-Id": reply.headers["Mcp-Session-Id"]}
+    initialized = {"jsonrpc": "2.0", "method": "notifications/initialized"}
+    assert (await gateway.post("/mcp/search", initialized, headers=session)).status == 202
+    return session
 
 
 async def test_a_refresh_outlives_the_calls_that_gave_up_on_it(gateway, provider, clock, monkeypatch):

@@ -116,6 +116,16 @@ class TestWithRedisAway:
             await reaches(replica, "alice")
         assert refreshes(provider) == [200]
 
+    async def test_a_new_grant_works_on_replicas_that_have_not_used_it(self, start_replicas, provider, redis):
+        fleet = await start_replicas(2)
+        await connect(fleet[0], provider)
+        slots, owner = [each.replica.oauth.grants.slots for each in fleet], credentials(fleet[0])._owner
+        await wait_until(lambda: all(each.use(owner("user:alice")).token for each in slots))
+        redis.stop()
+        for path in ("/mcp/search", "/mcp"):
+            assert [await outcome(each, path) for each in fleet] == ["alice"] * 2
+        assert await names(fleet[1]) == ["search_echo"]
+
     async def test_new_tokens_are_kept_and_not_used_until_they_are_stored(
         self, fleet, provider, redis, target, clock, monkeypatch
     ):
@@ -242,6 +252,7 @@ async def test_a_rollback_does_not_undo_a_disconnect(fleet, redis, shared, start
     roll_back()
     for replica in [*fleet, *await start_replicas(1)]:
         await reaches(replica, "mcp_consent_required")
+    assert not redis.client().keys(f"{shared['keyPrefix']}:*:lookup:grants:*")  # Its notice will expire.
 
 
 async def test_after_a_rollback_the_replica_with_the_latest_token_puts_it_back(
@@ -256,12 +267,34 @@ async def test_after_a_rollback_the_replica_with_the_latest_token_puts_it_back(
     assert refreshes(provider) == [200, 200]
 
 
-async def test_after_a_flush_the_user_is_offered_the_link(fleet, redis, provider, clock):
-    redis.client().flushall()
-    assert await outcome(fleet[0]) == "alice"
-    clock.advance(HOUR)
-    await reaches(fleet[0], "mcp_consent_required")
-    assert refreshes(provider) == []
+class TestAfterAFlush:
+    @pytest.fixture(autouse=True)
+    def with_short_waits(self, monkeypatch):
+        monkeypatch.setattr("sidecar.credentials.oauth.grants.RESTORE_SECONDS", 1)
+
+    async def test_the_latest_tokens_are_put_back(self, fleet, redis, provider, clock, start_replicas):
+        clock.advance(HOUR)
+        assert await outcome(fleet[0]) == "alice"
+        redis.client().flushall()
+        clock.advance(HOUR)
+        assert await outcome(fleet[1]) == "alice"  # Its own refresh token has been used.
+        assert (await outcome(*await start_replicas(1)), refreshes(provider)) == ("alice", [200, 200])
+
+    async def test_a_refresh_in_flight_is_stored(self, start_replicas, redis, provider, clock):
+        (gateway,) = await with_grant(await start_replicas(1), provider)
+        clock.advance(HOUR)
+        provider.configure(hold="answer")
+        waiting = asyncio.create_task(outcome(gateway))
+        await wait_until(lambda: provider.held)
+        redis.client().flushall()
+        provider.configure(hold=None)
+        assert (await waiting, await outcome(*await start_replicas(1))) == ("alice", "alice")
+
+    async def test_a_disconnect_holds(self, fleet, redis):
+        redis.client().flushall()
+        assert await credentials(fleet[0]).disconnect("user:alice")
+        assert [(await account(each)).state for each in fleet] == ["not_connected"] * 3
+        await wait_until(lambda: not redis.client().keys("*:lookup:grants:*"))
 
 
 async def test_a_call_with_a_cached_grant_waits_on_redis_once(start_replicas, provider, monkeypatch):

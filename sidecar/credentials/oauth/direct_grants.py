@@ -5,7 +5,7 @@ from abc import abstractmethod
 from sidecar.auth.callers import Caller
 from sidecar.config import Config, ServerConfig
 from sidecar.credentials.oauth.bearer import ABOUT_THE_USER, BearerCredentials
-from sidecar.credentials.oauth.grant import digest
+from sidecar.credentials.oauth.digest import digest
 from sidecar.credentials.oauth.slots import Slot
 from sidecar.credentials.oauth.state import OAuthState
 from sidecar.credentials.oauth.token_endpoint import IssuerError, IssuerRefused

@@ -37,6 +37,7 @@ class Grant:
     asked: tuple[str, ...] = ()  # The scopes that the gateway asked for.
     asked_twice: tuple[str, ...] = ()  # Those that it also asked for the time before.
     wanted: tuple[str, ...] = ()  # Those that the server has since said it needs.
+    is_rejected: bool = False  # The server's last answer was a 401 that no refresh helped.
     generation: int = 0  # How many times it has been refreshed.
     claim: str = ""  # Set while a replica refreshes it. See `refresh.py`.
 

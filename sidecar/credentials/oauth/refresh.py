@@ -57,6 +57,7 @@ class Refresh:
     async def run(self, find_endpoint: Callable[[], Awaitable[Endpoint]]) -> Grant | None:
         """The grant as the store then has it. Raises IssuerError, StoreDown, or what `find_endpoint` does."""
         endpoint, has_waited = None, False
+        await self._grants.wait_for_restoring(self._owner)
         while True:
             grant = await self._grants.read(self._owner)
             if grant and grant.claim and self._is_due(grant):
@@ -150,6 +151,7 @@ class Refresh:
         while True:
             try:
                 grant = await self._grants.update(self._owner, advance)
+                grant = grant or await self._grants.put_back(self._owner, successor)
                 break
             except StoreDown:
                 if time.monotonic() > gives_up_at:
@@ -179,7 +181,7 @@ class Refresh:
 
 
 def _ends_grant(error: IssuerRefused, grant: Grant) -> bool:
-    """A configured client that is refused is the operator's to repair, and its grants then work again."""
-    return error.code == "invalid_grant" or (
-        error.code == "invalid_client" and not grant.client.is_configured
-    )
+    """Not where the operator can repair the client or the request, since its grants then work again."""
+    if grant.client.is_configured:
+        return error.code in ("invalid_grant", "access_denied")
+    return error.code not in ("invalid_target", "invalid_request")

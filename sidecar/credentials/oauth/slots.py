@@ -41,6 +41,10 @@ class Slots(Generic[S]):
     def get(self, key: Hashable) -> S | None:
         return self._slots.get(key)
 
+    def newest_first(self) -> list[Any]:
+        """The keys, by their last use."""
+        return list(reversed(self._slots))
+
     def use(self, key: Hashable) -> S:
         slot = self._slots[key] = self._slots.pop(key, None) or self._kind()
         if len(self._slots) > MAX_SLOTS:

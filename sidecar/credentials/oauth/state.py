@@ -25,7 +25,7 @@ class OAuthState:
         self.is_closing = False  # No refresh starts then, since there may be no time to store its answer.
         self.tasks = Tasks()
         self.clients = Clients(records, cipher)
-        self.grants = Grants(records, cipher, self.tasks) if records and cipher is not None else None
+        self.grants = Grants(records, cipher, self.tasks, clock) if records and cipher is not None else None
         self.slots = Slots(Slot)  # For the tokens that are not stored.
         self.token_requests = Counter[tuple[str, str]]()  # By server, and one of TOKEN_RESULTS.
         self.lost_grants = Counter[str]()  # By server.

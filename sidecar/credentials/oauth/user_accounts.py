@@ -13,8 +13,9 @@ from sidecar.auth.callers import Caller
 from sidecar.config import Config, ServerConfig
 from sidecar.credentials.oauth import token_endpoint
 from sidecar.credentials.oauth.bearer import BearerCredentials
+from sidecar.credentials.oauth.digest import digest
 from sidecar.credentials.oauth.discovery import DiscoveryError, Issuer, valid_scopes
-from sidecar.credentials.oauth.grant import Grant, Owner, digest
+from sidecar.credentials.oauth.grant import Grant, Owner
 from sidecar.credentials.oauth.grants import Grants, GrantSlot
 from sidecar.credentials.oauth.refresh import Endpoint, Refresh
 from sidecar.credentials.oauth.registration import Client
@@ -42,6 +43,7 @@ class Account(NamedTuple):
     scopes: tuple[str, ...] = ()
     wanted: tuple[str, ...] = ()
     connected_at: float | None = None
+    asked: tuple[str, ...] = ()
 
 
 class AccountCredentials(BearerCredentials[GrantSlot]):
@@ -55,13 +57,17 @@ class AccountCredentials(BearerCredentials[GrantSlot]):
         super().__init__(name, title, own, url, config, state)
         self.connect_url = f"{config.public_url}/connect/{name}"
         self._url_digest = digest(*self._location)
+        # The ids of the first issuer's users do not name it, and another issuer may take its place.
+        self._first_issuers_digest = digest(*self._location, *(each.issuer for each in config.issuers[:1]))
 
     async def account(self, caller: Caller) -> Account:
         grant = await self._grants.read(self._owner(caller.id))
         if grant is None:
             return Account("not_connected")
-        account = Account("connected", grant.issuer, grant.scopes, grant.wanted, grant.connected_at)
-        if not self._is_usable(grant):
+        account = Account(
+            "connected", grant.issuer, grant.scopes, grant.wanted, grant.connected_at, grant.asked
+        )
+        if grant.is_rejected or not self._is_usable(grant):
             return account._replace(state="expired")
         return account._replace(state="needs_scopes") if grant.wanted else account
 
@@ -124,7 +130,9 @@ class AccountCredentials(BearerCredentials[GrantSlot]):
         return self._state.grants
 
     def _owner(self, user: str) -> Owner:
-        return Owner(user, self._name, self._url_digest)
+        return Owner(
+            user, self._name, self._first_issuers_digest if user.startswith("jwt:") else self._url_digest
+        )
 
     def _is_usable(self, grant: Grant | None) -> bool:
         """Whether it has a token or can get one, and is of the issuer and client now configured."""
@@ -216,6 +224,9 @@ class AccountCredentials(BearerCredentials[GrantSlot]):
     async def _checked(self, caller: Caller | None, slot: GrantSlot, request: Request, reply: Reply) -> Reply:
         assert caller
         grant = slot.grant
+        if grant and grant.is_rejected != (reply.status == 401):
+            slot.grant = replace(grant, is_rejected=not grant.is_rejected)
+            self._state.tasks.start(self._store_rejection(caller.id, slot.grant))
         if grant and lacks_scope(reply.status, reply.headers):
             reply.close()
             scopes = valid_scopes(challenged_scopes(reply.headers))
@@ -225,6 +236,15 @@ class AccountCredentials(BearerCredentials[GrantSlot]):
             reply.close()
             raise NoToken(self._consent_needed(grant))
         return self._grants.streams.add(grant.id, reply) if grant and is_listening else reply
+
+    async def _store_rejection(self, user: str, seen: Grant) -> None:
+        """So that the account shows as expired, and a call that has offered the link waits for it."""
+
+        def note(stored: Grant) -> Grant:
+            return replace(stored, is_rejected=seen.is_rejected) if stored.id == seen.id else stored
+
+        with suppress(StoreDown):
+            await self._grants.update(self._owner(user), note)
 
     async def _step_up(
         self, caller: Caller, slot: GrantSlot, grant: Grant, scopes: tuple[str, ...]
@@ -242,7 +262,7 @@ class AccountCredentials(BearerCredentials[GrantSlot]):
 
         if not set(scopes) <= set(grant.wanted):
             try:
-                slot.hold(await self._grants.update(self._owner(caller.id), want))
+                slot.hold(await self._grants.update(self._owner(caller.id), want) or grant)
             except StoreDown as error:
                 return self._refusal(error)
         detail = f"Your credential for {self._name} does not allow this. Open consent_url to grant more."

@@ -89,9 +89,13 @@ class Authorization:
         return Callback.of_issuer(self._public_url, issuer.url)
 
     def _scopes(self, protection: Protection, account: Account) -> list[str]:
-        """A new grant replaces the old one, so it must also have the old one's scopes."""
-        earlier = (*account.scopes, *account.wanted) if account.issuer == protection.issuer.url else ()
-        scopes = [*protection.scopes, *earlier]
+        """A new grant replaces the old one, so it must also have the old one's scopes.
+
+        Issuers report those in forms that they do not take back, so the ones that were asked for count.
+        """
+        scopes = list(protection.scopes)
+        if account.issuer == protection.issuer.url:
+            scopes += [*(account.asked or account.scopes), *account.wanted]
         # Alone, it would replace the issuer's default scopes.
         if (
             scopes

@@ -1,7 +1,7 @@
 """A replica's access to all records."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from sidecar.store.pubsub import Bus
 from sidecar.store.records.capped_log import CappedLog
@@ -65,6 +65,10 @@ class Records:
     def refused(self) -> Mapping[str, int]:
         """How many of this replica's writes each collection has had no room for."""
         return dict.fromkeys(self.used, 0) | self._replicator.refused
+
+    def on_loss(self, listener: Callable[[], None]) -> None:
+        """Call it whenever a check finds that the store may have lost writes, as after a flush."""
+        self._replicator.on_loss.append(listener)
 
     def replicated(
         self, name: str, *, max_size: int, on_change: OnChange | None = None, drop_oldest: bool = False

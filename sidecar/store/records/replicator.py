@@ -36,6 +36,7 @@ class Replicator:
         self.settling: asyncio.Event | None = None  # Set, and dropped, when the first read stops waiting.
         self.failure: str | None = None
         self.restored = 0
+        self.on_loss: list[Callable[[], None]] = []
         self.refused: Counter[str] = Counter()
         self._storage = storage
         self._bus = bus
@@ -205,6 +206,8 @@ class Replicator:
             self._cursor = page.cursor
             if len(page.entries) < PAGE_SIZE:
                 break
+        for listener in self.on_loss if has_restarted else ():
+            listener()
         if self._copy and self._unsubscribe is None:  # A fleet without records does not use the bus.
             self._unsubscribe = self._bus.subscribe(TOPIC, lambda _: self._wake.set(), self._wake.set)
         return has_restarted
