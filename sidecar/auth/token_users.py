@@ -52,6 +52,7 @@ class TokenUsers:
     async def all(self) -> list[TokenUser]:
         """While the store is away, only those whom this replica has seen lately."""
         users = {}
+        unwritten = dict(self._unwritten)  # One may be written after its old record has been read.
         with suppress(StoreDown):
             async for value in self._collection.values():
                 match value:
@@ -62,8 +63,9 @@ class TokenUsers:
                         "groups": list(groups),
                     }:
                         users[issuer, sub] = TokenUser(issuer, sub, name, list(map(str, groups)))
-        for caller in (self._seen | self._unwritten).values():
-            if caller.id in self._unwritten or (caller.issuer, caller.subject) not in users:
+        unwritten |= self._unwritten
+        for caller in (unwritten | self._seen).values():
+            if caller.id in unwritten or (caller.issuer, caller.subject) not in users:
                 users[caller.issuer, caller.subject] = _user(caller)
         return list(users.values())
 

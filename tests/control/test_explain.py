@@ -1,10 +1,13 @@
 """`explain` says what a real call would get, and why."""
 
+import asyncio
 import random
 
 import pytest
 
+from sidecar.auth import token_users
 from sidecar.auth.fingerprints import key_id
+from sidecar.store.records import LookupCollection
 from tests.control.admin_client import WRITER, block, delete, new_key, read, reason_of
 from tests.guards.tool_server import NAMES, ToolServer
 from tests.support import rpc
@@ -52,7 +55,9 @@ def random_block(pick):
     return who | pick.choice([*what, {}] if who else what)
 
 
-async def test_explain_and_a_real_call_always_agree(start_gateway, target, issuer, clock):
+async def test_explain_and_a_real_call_always_agree(start_gateway, target, issuer, clock, monkeypatch):
+    # The days that pass here are over before the writer wakes to renew a token user's record.
+    monkeypatch.setattr(token_users, "KEEP_SECONDS", 365 * 86400)
     ToolServer(target)
     gateway = await start_gateway(jwt=issuer.config, groups={name: {} for name in GROUPS})
     keys = {
@@ -134,3 +139,28 @@ async def test_an_open_breaker_is_a_cause(start_gateway, dead_url):
     assert await gateway.statuses(2) == [502, 503]
     answer = await read(gateway, "explain", user="alice", tool="search/echo")
     assert (answer["allowed"], answer["because"][-1]["kind"]) == (False, "breaker")
+
+
+async def test_a_token_users_new_groups_count_even_if_they_are_stored_during_the_question(
+    start_gateway, issuer, monkeypatch
+):
+    gateway = await start_gateway(jwt=issuer.config, groups={"team": {}, "idle": {"mcpServers": False}})
+    may_write, written = asyncio.Semaphore(1), asyncio.Queue()
+    put, values = LookupCollection.put, LookupCollection.values
+
+    async def put_when_allowed(*arguments):
+        await may_write.acquire()
+        written.put_nowait(await put(*arguments))
+
+    async def read_and_then_write(collection):
+        async for value in values(collection):
+            may_write.release()
+            await written.get()
+            yield value
+
+    monkeypatch.setattr(LookupCollection, "put", put_when_allowed)
+    await gateway.call(key=issuer.token(groups=["idle"]))
+    await written.get()
+    await gateway.call(key=issuer.token(groups=["team"]))
+    monkeypatch.setattr(LookupCollection, "values", read_and_then_write)
+    assert (await read(gateway, "explain", user="carol", tool="search/echo"))["allowed"]
