@@ -15,7 +15,7 @@ from functools import lru_cache
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 
-from sidecar.protocol.refusal import Refusal
+from sidecar.store.refusals import StoreUnavailable
 
 _PLAIN = b"1"
 _WITH_ENDPOINT = b"2"
@@ -53,7 +53,7 @@ def unseal_with_endpoint(secrets: Sequence[bytes], sealed: str, *owner: str) -> 
 def require(secrets: Sequence[bytes]) -> Sequence[bytes]:
     if not secrets:  # Not 404, which would make the client throw away a session that is still good.
         message = "This replica has not yet fetched the session key from Redis. Try again shortly."
-        raise Refusal(503, "store_unavailable", message, retry_after=1)
+        raise StoreUnavailable(message)
     return secrets
 
 

@@ -4,8 +4,7 @@ Both reach the client unchanged, so each is recorded, under its server and its c
 """
 
 import hashlib
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from typing import Any
 
@@ -18,8 +17,8 @@ from sidecar.protocol import json_skim, jsonrpc, mcp_compat
 from sidecar.protocol.jsonrpc import Json, Rpc
 from sidecar.protocol.refusal import Refusal
 from sidecar.resources import pacing
-from sidecar.store.interface import StoreDown
-from sidecar.store.records import CollectionFull, Records
+from sidecar.store.records import Records
+from sidecar.store.refusals import as_refusals
 
 RETRY_SECONDS = 3600.0
 _MAX_RECORDS = 1_000_000  # Of each kind.
@@ -53,7 +52,7 @@ class Affinity:
             if isinstance(params, dict) and (_STATE in params or _TASK in params):
                 exchange.response.may_refuse_in_band = True
                 await pacing.checkpoint()
-                with _needing_the_store():
+                with _store_refusals():
                     found = await self._endpoint_of(call, server, message, params)
                 endpoint = endpoint or found
                 if found not in ("", endpoint):
@@ -77,7 +76,7 @@ class Affinity:
     async def _begun_by_caller(self, call: Call, task_ids: list[str]) -> set[str]:
         """Looking is not a use, so a list keeps no record alive."""
         keys = {_key(call, each): each for each in task_ids}
-        with _needing_the_store():
+        with _store_refusals():
             return {keys[key] for key in await self._tasks.get_many(keys)}
 
     async def _record(self, exchange: Exchange, server: McpServer, message: Json, status: int) -> None:
@@ -91,7 +90,7 @@ class Affinity:
         task_id = (task if isinstance(task, dict) else fields).get(_TASK)
         # A reply about a known task needs no new record.
         is_new = exchange.record.method not in _TASK_METHODS
-        with _needing_the_store():
+        with _store_refusals():
             if is_new and (key := _key(call, task_id)):
                 await self._tasks.put(key, value, server.config.task_retention)
             if key := _key(call, fields.get(_STATE)):
@@ -113,15 +112,8 @@ def _key(call: Call, value: object) -> str:
     return ""
 
 
-@contextmanager
-def _needing_the_store() -> Iterator[None]:
-    try:
-        yield
-    except StoreDown:
-        message = (
-            "The store that knows the endpoint of each task and retry is unavailable. Try again shortly."
-        )
-        raise Refusal(503, "store_unavailable", message, retry_after=1) from None
-    except CollectionFull:
-        message = "The gateway has too many tasks or retries on record. Tell its operator."
-        raise Refusal(503, "store_unavailable", message, retry_after=60) from None
+def _store_refusals() -> AbstractContextManager[None]:
+    return as_refusals(
+        down="The store that knows the endpoint of each task and retry is unavailable. Try again shortly.",
+        full="The gateway has too many tasks or retries on record. Tell its operator.",
+    )

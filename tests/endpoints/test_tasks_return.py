@@ -5,6 +5,7 @@ import secrets
 import pytest
 from aiohttp import web
 
+from sidecar.frontends import mcp_affinity
 from tests.support import rpc
 from tests.support.endpoints import arrivals, behind, fleet_store
 from tests.support.gateway import BOB, SERVER
@@ -134,6 +135,14 @@ async def test_without_the_store_only_tasks_get_503(start_gateway, three):
         begin_with(three, lambda id: {"taskId": "never learnt"})
         reply = await gateway.call()
         assert (reply.status, b"never learnt" in reply.body) == (503, False)
+
+
+async def test_a_task_for_which_there_is_no_room_gets_records_full(start_gateway, three, monkeypatch):
+    monkeypatch.setattr(mcp_affinity, "_MAX_RECORDS", 1)
+    gateway = await start_gateway(**behind(*three))
+    begin_with(three, lambda id: {"taskId": secrets.token_hex(4)})
+    first, second = await gateway.call(), await gateway.call()
+    assert (first.status, second.status, second.error["data"]["reason"]) == (200, 503, "records_full")
 
 
 async def test_tasks_result_is_no_method_of_the_stateless_revision(start_gateway, three):

@@ -16,6 +16,7 @@ from sidecar.protocol.refusal import Refusal
 from sidecar.resources import pacing
 from sidecar.store.interface import StoreDown
 from sidecar.store.records import CollectionFull, LookupCollection, Value
+from sidecar.store.refusals import StoreUnavailable
 
 MAX_RECORDS = 5_000_000
 MAX_RECORDS_PER_USER = 250_000
@@ -61,7 +62,7 @@ class TaskRecords:
         for each in ids:
             keys[each] = self._key(each)
             await pacing.checkpoint()
-        with self._refusing():
+        with self._store_refusals():
             found = await self._all.get_many(keys.values())
         return {each: TaskRecord.of(found[key]) for each, key in keys.items() if key in found}
 
@@ -70,16 +71,16 @@ class TaskRecords:
         key = secrets.token_hex(16)
         for name, size in ((self._quota, MAX_RECORDS_PER_USER), (_COLLECTION, MAX_RECORDS)):
             collection = self._records.lookup(name, max_size=size, is_quota=name == self._quota)
-            with self._refusing(is_quota=name == self._quota):
+            with self._store_refusals(is_quota=name == self._quota):
                 await collection.put(key, {}, _TEST_SECONDS)
                 await collection.delete(key)
 
     async def add(self, id: Id, endpoint: str, owner: str) -> TaskRecord:
         """Returns the record that holds, which is another's if that came first."""
         key, record = self._key(id), TaskRecord(endpoint, owner, self._quota, self._now())
-        with self._refusing(is_quota=True):
+        with self._store_refusals(is_quota=True):
             await self._counted_in(self._quota).put(key, {}, self._ttl)
-        with self._refusing():
+        with self._store_refusals():
             found = await self._all.put_if_absent(key, record._asdict(), self._ttl)
         return record if found is None else TaskRecord.of(found)
 
@@ -93,7 +94,7 @@ class TaskRecords:
     async def change(self, id: Id, record: TaskRecord, endpoint: str, owner: str) -> TaskRecord:
         """Returns the record that holds. A change that another request has just made is not undone."""
         key, new = self._key(id), TaskRecord(endpoint, owner, record.quota, self._now())
-        with self._refusing():
+        with self._store_refusals():
             found = await self._all.compare_and_set(key, record._asdict(), new._asdict(), self._ttl)
             if found is None:  # It has expired under a long stream.
                 return await self.add(id, endpoint, owner)
@@ -109,12 +110,12 @@ class TaskRecords:
         return _digest(f"{self._agent.name}\n{id.kind}\n{value}")
 
     @contextmanager
-    def _refusing(self, *, is_quota: bool = False) -> Iterator[None]:
+    def _store_refusals(self, *, is_quota: bool = False) -> Iterator[None]:
         try:
             yield
         except StoreDown:
             message = "The gateway cannot reach the store that holds its record of tasks. Try again shortly."
-            raise Refusal(503, "store_unavailable", message, retry_after=1) from None
+            raise StoreUnavailable(message) from None
         except CollectionFull:
             advice = "Wait for some to expire, or ask the operator to lower taskRetention."
             if is_quota:

@@ -3,15 +3,15 @@
 import asyncio
 import hashlib
 import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from itertools import accumulate
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
-from sidecar.protocol.refusal import Refusal
 from sidecar.store.interface import StoreDown
-from sidecar.store.records import CollectionFull, Records
+from sidecar.store.records import Records
+from sidecar.store.refusals import as_refusals
 
 KEPT_AFTER_USE_SECONDS = 3600.0
 MAX_KEPT_SECONDS = 7 * 86400.0
@@ -34,7 +34,7 @@ class TaskRecords:
         self._list_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def add(self, user: str, task_id: str, place: Place, seconds: float, *, is_listed: bool) -> None:
-        with _as_refusals():
+        with _store_refusals():
             await self._records.put(_key("owner", *place, task_id), {"user": user}, seconds)
             await self._records.put(_key("place", user, task_id), place._asdict(), seconds)
             if is_listed:
@@ -42,19 +42,19 @@ class TaskRecords:
 
     async def place(self, user: str, task_id: str) -> Place | None:
         """Where this user's task runs, if there is one."""
-        with _as_refusals():
+        with _store_refusals():
             found = await self._records.get(_key("place", user, task_id), extend=KEPT_AFTER_USE_SECONDS)
         return Place(found["server"], found["endpoint"]) if found else None
 
     async def is_latest_owner(self, user: str, task_id: str, place: Place) -> bool:
         """A server that has restarted may have given the id to someone else."""
-        with _as_refusals():
+        with _store_refusals():
             found = await self._records.get(_key("owner", *place, task_id), extend=KEPT_AFTER_USE_SECONDS)
         return found is not None and found["user"] == user
 
     async def listed(self, user: str) -> list[tuple[int, str]]:
         """The user's task ids, oldest first, each with a rising number."""
-        with _as_refusals():
+        with _store_refusals():
             found = await self._records.get(_key("list", user))
         return [
             (number, id) for number, id, until in (found["tasks"] if found else ()) if until > self._now()
@@ -83,13 +83,8 @@ def _key(kind: str, *parts: str) -> str:
     return f"{kind}:{hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]}"
 
 
-@contextmanager
-def _as_refusals() -> Iterator[None]:
-    try:
-        yield
-    except CollectionFull:
-        message = "The gateway keeps track of too many tasks. Try again later."
-        raise Refusal(503, "records_full", message, retry_after=60) from None
-    except StoreDown:
-        message = "The gateway cannot reach the store that says where each task runs. Try again shortly."
-        raise Refusal(503, "store_unavailable", message, retry_after=1) from None
+def _store_refusals() -> AbstractContextManager[None]:
+    return as_refusals(
+        down="The gateway cannot reach the store that says where each task runs. Try again shortly.",
+        full="The gateway keeps track of too many tasks. Try again later.",
+    )

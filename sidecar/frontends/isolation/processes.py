@@ -17,6 +17,7 @@ from sidecar.protocol import jsonrpc, mcp
 from sidecar.protocol.jsonrpc import Json
 from sidecar.protocol.refusal import Refusal
 from sidecar.store.interface import StoreDown
+from sidecar.store.refusals import StoreUnavailable
 
 log = logging.getLogger(__name__)
 
@@ -89,7 +90,7 @@ class UserProcesses:
             f"Your process of {server.title} runs on a replica that cannot be reached. Try again, or have "
             "the operator check that Redis allows PUBLISH and SUBSCRIBE."
         )
-        raise Refusal(503, "store_unavailable", message, retry_after=1)
+        raise StoreUnavailable(message)
 
     async def wait_for_a_start(self) -> None:
         """Returns when this replica starts a process, and in any case soon, since another replica may."""
@@ -113,7 +114,7 @@ class UserProcesses:
             holder = await leases.claim(user, limit)
         except StoreDown:
             message = f"Your process of {server.title} cannot be found or started while Redis is unavailable."
-            raise Refusal(503, "store_unavailable", f"{message} Try again shortly.", retry_after=1) from None
+            raise StoreUnavailable(f"{message} Try again shortly.") from None
         if holder is None:
             message = (
                 f"The {server.title} already runs for {limit} users, which is its maxProcesses. "

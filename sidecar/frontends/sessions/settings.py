@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from sidecar.frontends.sessions.client import Client, unknown_session
 from sidecar.frontends.sessions.peers import Packet, Peers
-from sidecar.protocol.refusal import Refusal
 from sidecar.store.interface import Store, StoreDown
+from sidecar.store.refusals import StoreUnavailable
 
 KEPT_SECONDS = 7 * 86400.0  # After the last change.
 ENDED_SECONDS = 600.0
@@ -90,7 +90,7 @@ class SessionSettings:
         message = (
             "The gateway cannot write to the store that holds this session's settings. Try again shortly."
         )
-        raise Refusal(503, "store_unavailable", message, retry_after=1)
+        raise StoreUnavailable(message)
 
     def _note_change(self, packet: Packet) -> None:
         self._keep(packet.head["session"], None, 0)

@@ -14,10 +14,10 @@ from sidecar.config.values import Count
 from sidecar.pipeline.pipeline import Pipeline
 from sidecar.pipeline.snapshot import Snapshot
 from sidecar.protocol.jsonrpc import Json
-from sidecar.protocol.refusal import Refusal
 from sidecar.server.admin import inputs, users
 from sidecar.server.admin.blocks import KeyId
 from sidecar.store.interface import StoreDown
+from sidecar.store.refusals import StoreUnavailable
 from sidecar.telemetry.audit import search
 from sidecar.telemetry.audit.writer import AuditWriter
 
@@ -84,7 +84,7 @@ class Calls:
             page = await search.search(self.writer.log, query)
         except StoreDown:
             message = "The store that holds the calls is unavailable. Try again, or search the access log."
-            raise Refusal(503, "store_unavailable", message, retry_after=1) from None
+            raise StoreUnavailable(message) from None
         return {"calls": page.calls, "next": str(page.next) if page.next else None}
 
 

@@ -18,6 +18,7 @@ from sidecar.protocol.refusal import Refusal
 from sidecar.server.admin import inputs
 from sidecar.store.interface import StoreDown
 from sidecar.store.records import CollectionFull, Record, Records
+from sidecar.store.refusals import StoreUnavailable
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +62,7 @@ class Changes:
             await self._records.refresh()
         if not self._records.is_loaded:
             message = "This replica has not yet reached the store that holds the records. Try again shortly."
-            raise Refusal(503, "store_unavailable", message, retry_after=1)
+            raise StoreUnavailable(message)
 
     async def write(
         self,
@@ -108,7 +109,7 @@ def storing() -> Iterator[None]:
         yield
     except StoreDown:
         message = "The store is unavailable, so the change may not have been made. Check, and try again."
-        raise Refusal(503, "store_unavailable", message, retry_after=1) from None
+        raise StoreUnavailable(message) from None
     except CollectionFull as error:
         raise Refusal(409, "collection_full", f"There is no room: {error}.") from None
 

@@ -12,6 +12,7 @@ from sidecar.server.admin.changes import Changes, Done
 from sidecar.store.interface import StoreDown
 from sidecar.store.records import Records
 from sidecar.store.records.ignored import Ignored, find_ignored
+from sidecar.store.refusals import StoreUnavailable
 
 MAX_LISTED = 1000
 
@@ -67,7 +68,7 @@ class IgnoredRecords:
                 await pacing.checkpoint()
         except StoreDown:
             message = "The store that holds the records is unavailable. Try again shortly."
-            raise Refusal(503, "store_unavailable", message, retry_after=1) from None
+            raise StoreUnavailable(message) from None
 
 
 def describe(ignored: Ignored) -> Json:
