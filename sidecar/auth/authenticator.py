@@ -19,10 +19,10 @@ def presented_key(headers: MultiMapping[str]) -> str | None:
 
     Another scheme, such as Basic, gives "", so it is refused as a wrong key and not treated as anonymous.
     """
-    authorization = headers.get("Authorization", "")
+    authorization = headers.get("authorization", "")
     scheme, _, credential = authorization.partition(" ")
-    if scheme.lower() == "bearer" and credential.strip():
-        return credential.strip()
+    if scheme.lower() == "bearer" and (credential := credential.strip()):
+        return credential
     return headers.get("x-api-key") or ("" if authorization else None)
 
 

@@ -18,13 +18,12 @@ class Group:
         self.config = config
         self.scope = Scope("group", name, config.limits)
         self.rules = Rules(name, config.tools) if config.tools else None
-        self._target_matchers = {
-            "mcp": globs.any_of(config.mcp_servers),
-            "agent": globs.any_of(config.agents),
-        }
+        patterns = {"mcp": config.mcp_servers, "agent": config.agents}
+        self._reaches_all = {kind for kind, own in patterns.items() if "*" in own}
+        self._target_matchers = {kind: globs.any_of(own) for kind, own in patterns.items()}
 
     def may_reach(self, kind: str, target: str) -> bool:
-        return bool(self._target_matchers[kind](target))
+        return kind in self._reaches_all or bool(self._target_matchers[kind](target))
 
 
 class TokenIdentity(NamedTuple):
@@ -124,7 +123,10 @@ class Caller:
         return await self._subject_token() if callable(self._subject_token) else self._subject_token
 
     def may_reach(self, kind: str, target: str) -> bool:
-        return any(group.may_reach(kind, target) for group in self.groups)
+        for group in self.groups:  # noqa: SIM110 - `any` would cost more than the check.
+            if group.may_reach(kind, target):
+                return True
+        return False
 
     def policy(self, server: str) -> Policy | None:
         """The tool policy for a server, or None if one of the caller's groups allows all its tools."""

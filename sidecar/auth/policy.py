@@ -38,7 +38,8 @@ class Rules:
         self._config = config
         self._allows = None if config.allow is None else globs.any_of(config.allow)
         self._denies = globs.any_of(config.deny)
-        self._deny_prefixes = [globs.literal_start(glob) for glob in config.deny]
+        self._deny_prefixes = tuple(globs.literal_start(glob) for glob in config.deny)
+        self._servers_in_deny = {start.partition("/")[0] for start in self._deny_prefixes if "/" in start}
         self.needs_annotations = config.read_only or config.no_destructive
 
     def apply_to(self, server: str) -> bool:
@@ -49,7 +50,7 @@ class Rules:
         if self._allows is not None or self.needs_annotations:
             return True
         prefix = f"{server}/"
-        return any(prefix.startswith(start) or start.startswith(prefix) for start in self._deny_prefixes)
+        return prefix.startswith(self._deny_prefixes) or server in self._servers_in_deny
 
     def allow_name(self, path: str) -> bool:
         return not self._denies(path) and (self._allows is None or bool(self._allows(path)))
@@ -78,6 +79,13 @@ class Policy:
 
     def allows(self, tool: str, annotations: object = None) -> bool:
         return any(rules.allow_annotations(annotations) for rules in self._allowing_name(tool))
+
+    def allows_by_name(self, tool: str) -> bool:
+        """Whether the tool is allowed whatever its annotations are."""
+        for rules in self._rules:
+            if not rules.needs_annotations and rules.allow_name(f"{self._server}/{tool}"):
+                return True
+        return False
 
     def depends_on_annotations(self, tool: str) -> bool:
         """Whether the decision needs the tool's annotations, and so the server's tool list."""

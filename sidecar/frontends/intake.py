@@ -30,7 +30,7 @@ def target_label(targets: Container[str], name: str) -> str:
 
 def find_target(targets: Mapping[str, _Target], name: str, noun: str, listing: str) -> _Target:
     """`name` is as it stands in the path. `listing` is the route that lists such targets."""
-    name = unquote(name)
+    name = unquote(name) if "%" in name else name
     if name not in targets:
         message = f"There is no {noun} named {name[:80]!r}. GET {listing} lists yours."
         raise Refusal(404, "unknown_target", message)
@@ -51,7 +51,7 @@ def check_proxyable(exchange: Exchange, subpath: str) -> None:
         allowed = {"Allow": "GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS"}
         message = f"The gateway does not carry {request.method} requests."
         raise Refusal(405, "method_not_allowed", message, headers=allowed)
-    if any("websocket" in offer.lower() for offer in request.headers.getall("Upgrade", ())):
+    if "upgrade" in request.headers and "websocket" in ",".join(request.headers.getall("upgrade")).lower():
         raise Refusal(501, "websocket", "The gateway does not carry WebSockets. Use HTTP with event streams.")
     if subpath and address.escapes_root(subpath):
         raise Refusal(400, "bad_path", "The path has a '..' segment, which would lead out of the target.")
@@ -59,7 +59,7 @@ def check_proxyable(exchange: Exchange, subpath: str) -> None:
 
 async def read_body(exchange: Exchange) -> RequestBody:
     data = await _read_bytes(exchange)
-    rpc = await pacing.run(jsonrpc.read(data)) if data else None
+    rpc = (jsonrpc.read_compact(data) or await pacing.run(jsonrpc.read(data))) if data else None
     if rpc and rpc.skimmed_values > jsonrpc.SMALL_VALUES:
         exchange.reserve(len(data) + rpc.skimmed_values * _BYTES_PER_VALUE)
     return RequestBody(data, rpc)
@@ -86,7 +86,7 @@ def check_unambiguous(exchange: Exchange, body: RequestBody) -> None:
         return
     if body.rpc.ambiguity:
         raise jsonrpc.ambiguous(body.rpc.ambiguity)
-    for content_type in exchange.request.headers.getall("Content-Type", ()):
+    for content_type in exchange.request.headers.getall("content-type", ()):
         for charset in content_type.lower().split("charset")[1:]:
             if charset.partition(";")[0].strip("=\"' \t") not in _PLAIN_CHARSETS:
                 raise jsonrpc.ambiguous("its charset is not UTF-8")
@@ -94,10 +94,14 @@ def check_unambiguous(exchange: Exchange, body: RequestBody) -> None:
 
 async def _read_bytes(exchange: Exchange) -> bytes:
     """The decoded body. It is also sent on decoded, so that the target reads what the gateway read."""
-    limit = exchange.snapshot.config.max_body_bytes
-    decoder = _decoder(exchange)
-    if int(exchange.request.headers.get("Content-Length", 0)) > limit:
+    headers, limit = exchange.request.headers, exchange.snapshot.config.max_body_bytes
+    decoder = _decoder(headers.getall("content-encoding")) if "content-encoding" in headers else None
+    if (length := int(headers.get("content-length", 0))) > limit:
         raise _too_large(limit)
+    chunk = await exchange.response.downstream.read()
+    if len(chunk) == length and not decoder:
+        exchange.reserve(length)
+        return chunk
     body = io.BytesIO()
 
     def add(piece: bytes) -> None:
@@ -107,11 +111,12 @@ async def _read_bytes(exchange: Exchange) -> bytes:
         body.write(piece)
 
     try:
-        while chunk := await exchange.response.downstream.read():
+        while chunk:
             if decoder:
                 await pacing.run(_decompress(decoder, chunk, add))
             else:
                 add(chunk)
+            chunk = await exchange.response.downstream.read()
         if decoder:
             decoder.finish()
     except coding.CorruptBody:
@@ -127,10 +132,8 @@ def _decompress(decoder: coding.Decoder, chunk: bytes, add: Callable[[bytes], No
         yield
 
 
-def _decoder(exchange: Exchange) -> coding.Decoder | None:
-    if "Content-Encoding" not in exchange.request.headers:
-        return None
-    declared = coding.declared(exchange.request.headers.getall("Content-Encoding"))
+def _decoder(encodings: list[str]) -> coding.Decoder | None:
+    declared = coding.declared(encodings)
     if declared and declared not in coding.SUPPORTED:
         message = "The gateway cannot read this Content-Encoding. Send the body plain, or as gzip or deflate."
         raise Refusal(415, "unsupported_encoding", message)

@@ -67,11 +67,12 @@ def count_exempt(rpc: Rpc | None) -> int:
     """How many of the messages of a POST use no quota."""
     if rpc is None:
         return 0
+    if not rpc.is_batch:
+        return int(mcp.is_exempt(rpc.messages[0]))
     # In a batch, a listening stream could not be told from a call.
-    return sum(
-        mcp.is_exempt(each) for each in rpc.messages if not (rpc.is_batch and each.method == mcp.LISTEN)
-    )
+    return sum(mcp.is_exempt(each) for each in rpc.messages if each.method != mcp.LISTEN)
 
 
 def _loggable(tool: str) -> str:
-    return tool[: mcp.MAX_TOOL_NAME].encode(errors="replace").decode()
+    tool = tool[: mcp.MAX_TOOL_NAME]
+    return tool if tool.isascii() else tool.encode(errors="replace").decode()

@@ -30,7 +30,8 @@ class ToolPolicy(Guard):
             require_visible_tools(call)
         if policy:
             for tool in dict.fromkeys(call.tools):
-                await self._check(call, tool, policy)
+                if not policy.allows_by_name(tool):
+                    await self._check(call, tool, policy)
         return call
 
     def tool_filter(self, caller: Caller) -> ToolFilter | None:

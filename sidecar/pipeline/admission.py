@@ -4,6 +4,8 @@ import itertools
 import secrets
 from functools import lru_cache, partial
 
+from multidict import istr
+
 from sidecar.auth.callers import Caller
 from sidecar.config import Limits
 from sidecar.pipeline.call import Call
@@ -20,6 +22,7 @@ from sidecar.telemetry.metrics import Metrics
 EXEMPT_REQUESTS_PER_MINUTE = 6000
 LISTENING_STREAMS = 5000
 
+_LIMIT, _REMAINING, _RESET = (istr(f"X-RateLimit-{name}") for name in ("Limit", "Remaining", "Reset"))
 _USER_SCOPES = ("user", "jwt", "anonymous")
 _EXEMPT_NOUNS = {"upkeep": "protocol upkeep requests", "listening": "listening streams"}
 _OWNERS = {"group": "Group", "mcp": "MCP server", "agent": "Agent", "tool": "Tool"}
@@ -43,26 +46,9 @@ class Admission:
         requests = len(exchange.body.messages if exchange.body else ()) or 1
         if exempt:
             self._admit_exempt(exchange, exempt, listens=bool(call and call.listens))
-        if requests > exempt:
-            await self._admit_counted(exchange, requests - exempt, call)
-
-    def _admit_exempt(self, exchange: Exchange, requests: int, *, listens: bool) -> None:
-        request = LimitRequest([(self._exempt_scope(exchange.caller.id), requests)])
-        if listens:
-            request.costs.append((self._listening_scope(exchange.caller.id), 1))
-            request.lease = next(self._leases)
-            exchange.cleanups.append(partial(self._exempt_limiter.release, request))
-        if exhausted := self._exempt_limiter.admit(request, int(self._store.now())).exhausted:
-            raise self._refusal(exchange, exhausted)
-
-    async def _admit_counted(self, exchange: Exchange, requests: int, call: Call | None) -> None:
-        request = LimitRequest(costs(exchange.caller, requests, call))
-        request.yields_to = [scope for scope, _ in request.costs if scope.max_wait]
-        if request.capped:
-            request.lease = next(self._leases)
-            release = self._queue.release if request.yields_to else self._store.release
-            exchange.cleanups.append(partial(release, request))
-        note = ""
+        if requests <= exempt:
+            return
+        request, note = self._counted(exchange, requests - exempt, call), ""
         try:
             if request.yields_to:
                 outcome = await self._admit_or_wait(exchange, request)
@@ -74,11 +60,32 @@ class Admission:
             raise Refusal(503, "store_unavailable", message, retry_after=1) from None
         if window and exchange.snapshot.config.rate_limit_headers:
             headers = exchange.response.headers
-            headers["X-RateLimit-Limit"] = str(window.limit)
-            headers["X-RateLimit-Remaining"] = str(window.remaining)
-            headers["X-RateLimit-Reset"] = str(window.reset)
+            headers[_LIMIT] = str(window.limit)
+            headers[_REMAINING] = str(window.remaining)
+            headers[_RESET] = str(window.reset)
         if exhausted:
             raise self._refusal(exchange, exhausted, note)
+
+    def _admit_exempt(self, exchange: Exchange, requests: int, *, listens: bool) -> None:
+        request = LimitRequest([(self._exempt_scope(exchange.caller.id), requests)])
+        if listens:
+            request.costs.append((self._listening_scope(exchange.caller.id), 1))
+            request.lease = next(self._leases)
+            exchange.cleanups.append(partial(self._exempt_limiter.release, request))
+        if exhausted := self._exempt_limiter.admit(request, int(self._store.now())).exhausted:
+            raise self._refusal(exchange, exhausted)
+
+    def _counted(self, exchange: Exchange, requests: int, call: Call | None) -> LimitRequest:
+        request = LimitRequest(costs(exchange.caller, requests, call))
+        for scope, _ in request.costs:
+            if scope.max_wait:
+                request.yields_to = (*request.yields_to, scope)
+            if scope.is_capped and not request.lease:
+                request.lease = next(self._leases)
+        if request.lease:
+            release = self._queue.release if request.yields_to else self._store.release
+            exchange.cleanups.append(partial(release, request))
+        return request
 
     async def _admit_or_wait(self, exchange: Exchange, request: LimitRequest) -> Outcome:
         began = self._store.now()

@@ -115,7 +115,7 @@ class Exchange:
         self.request = request
         self.frontend = frontend
         self.snapshot = snapshot
-        self.record = RequestRecord(request_id(request.headers.get("X-Request-Id")), kind=frontend.kind)
+        self.record = RequestRecord(request_id(request.headers.get("x-request-id")), kind=frontend.kind)
         self.response = Response(downstream, self.record)
         self.began = time.monotonic()
         self.target_headers: dict[str, str] = {}  # Sent to the target in place of the client's own.

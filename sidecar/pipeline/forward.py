@@ -45,7 +45,7 @@ async def over_http(exchange: Exchange, call: Call, attempt: Attempt, metrics: M
 def request_headers(exchange: Exchange, call: Call) -> Headers:
     """The headers to send to the target, to which the attempt adds the credentials."""
     headers = header_rules.for_target(call.headers)
-    headers["X-Request-Id"] = exchange.record.request_id
+    headers[header_rules.REQUEST_ID] = exchange.record.request_id
     if exchange.target_headers:
         headers.update(exchange.target_headers)
     if call.filters:  # They need the whole reply.
@@ -61,7 +61,7 @@ def _request(exchange: Exchange, call: Call, url: TargetUrl) -> Request:
 
 def _reply_headers(exchange: Exchange, call: Call, url: TargetUrl, reply: Reply) -> Headers:
     headers = header_rules.for_client(reply.headers)
-    if location := headers.get("Location"):
+    if location := headers.get("location"):
         public_url = exchange.public_url + call.target.route
         headers["Location"] = url.public_location(location, call.path_qs(url), public_url)
     exchange.frontend.rewrite_reply_headers(exchange, call, headers)

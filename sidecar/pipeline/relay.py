@@ -23,12 +23,12 @@ _DESCRIBE_THE_ORIGINAL = ("Content-Length", "ETag", "Last-Modified", "Content-Di
 
 async def relay(exchange: Exchange, call: Call, reply: Reply, headers: Headers) -> None:
     has_body = call.http_method != "HEAD" and reply.status not in _NO_BODY
-    is_readable = "Content-Encoding" not in headers or not coding.declared(headers.getall("Content-Encoding"))
+    is_readable = "content-encoding" not in headers or not coding.declared(headers.getall("content-encoding"))
     if not is_readable and _must_filter(call):
         message = f"The {call.target.title} compressed its reply in a way that the gateway cannot read."
         raise BadGateway("bad_reply", message)
 
-    if has_body and is_readable and sse.is_stream(headers.get("Content-Type", "")):
+    if has_body and is_readable and sse.is_stream(headers.get("content-type", "")):
         await _EventRelay(exchange, call, reply).run(headers)
         return
     body = reply.take_whole()
@@ -81,7 +81,9 @@ def _too_many_values(call: Call) -> Refusal:
 
 async def _note_answers(exchange: Exchange, text: bytes) -> None:
     if text and exchange.response.unanswered:
-        exchange.response.note_answers(await pacing.run(jsonrpc.responses(text)))
+        is_small = len(text) <= jsonrpc.SMALL_BYTES
+        found = jsonrpc.small_responses(text) if is_small else await pacing.run(jsonrpc.responses(text))
+        exchange.response.note_answers(found)
 
 
 async def _filter_text(exchange: Exchange, call: Call, text: bytes, status: int) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Protocol
 
 from sidecar.protocol import jsonrpc, mcp
-from sidecar.protocol.headers import Headers
+from sidecar.protocol.headers import REQUEST_ID, Headers
 from sidecar.protocol.jsonrpc import Json, RequestId
 from sidecar.protocol.refusal import Refusal
 from sidecar.telemetry.request_record import RequestRecord
@@ -62,7 +62,7 @@ class Response:
 
     def __init__(self, downstream: Downstream, record: RequestRecord) -> None:
         self.downstream = downstream
-        self.headers = {"X-Request-Id": record.request_id}  # Added to whichever reply is sent.
+        self.headers: dict[str, str] = {REQUEST_ID: record.request_id}  # Added to whichever reply is sent.
         self.unanswered: list[RequestId] = []
         self.may_refuse_in_band = False  # True once the request is known to be well-formed and the caller's.
         self.hides_status = False  # Whether a target's HTTP error is sent as 200, like an in-band refusal.
@@ -94,7 +94,7 @@ class Response:
             answered = message.get("id")
             if answered is None:  # The target could not read the request, so nothing more will come.
                 self.unanswered.clear()
-            elif not isinstance(answered, dict | list) and answered in asked:
+            elif not isinstance(answered, (dict, list)) and answered in asked:
                 self.unanswered.remove(answered)
                 if answered not in self.unanswered:
                     asked.remove(answered)

@@ -1,11 +1,18 @@
 """Which headers cross the gateway, in each direction."""
 
 import re
+from collections.abc import Callable
 from functools import lru_cache
 
-from multidict import CIMultiDict, MultiMapping
+from multidict import CIMultiDict, MultiMapping, istr
 
 Headers = CIMultiDict[str]
+
+# Names that are set on every request. Headers would convert a plain string each time.
+ACCEPT_ENCODING = istr("Accept-Encoding")
+CONTENT_LENGTH = istr("Content-Length")
+HOST = istr("Host")
+REQUEST_ID = istr("X-Request-Id")
 
 _HOP_BY_HOP = frozenset(
     [
@@ -76,15 +83,13 @@ def _reaches_client(name: str) -> bool:
 
 
 def for_target(headers: MultiMapping[str]) -> Headers:
-    passed = Headers([header for header in headers.items() if _reaches_target(header[0])])
-    return _without_connection_options(passed, headers)
+    return _passed(headers, _reaches_target)
 
 
 def for_client(headers: MultiMapping[str]) -> Headers:
-    passed = Headers([header for header in headers.items() if _reaches_client(header[0])])
-    passed = _without_connection_options(passed, headers)
+    passed = _passed(headers, _reaches_client)
     # Targets share their origin with the gateway's pages, so nothing of theirs may run a script there.
-    if not _is_inert(",".join(passed.getall("Content-Type", ()))):
+    if not _is_inert(",".join(passed.getall("content-type", ()))):
         passed["Content-Security-Policy"] = "sandbox"
     return passed
 
@@ -94,8 +99,12 @@ def _is_inert(content_type: str) -> bool:
     return content_type in _USUAL_TYPES or bool(_INERT_TYPE.fullmatch(content_type))
 
 
-def _without_connection_options(passed: Headers, original: MultiMapping[str]) -> Headers:
-    for options in original.getall("Connection", ()):
+def _passed(headers: MultiMapping[str], passes: Callable[[str], bool]) -> Headers:
+    passed = CIMultiDict(headers)
+    for name in headers:
+        if not passes(name):
+            passed.popall(name, None)
+    for options in headers.getall("connection", ()):
         for name in options.split(","):
             passed.popall(name.strip(), None)
     return passed
@@ -103,7 +112,7 @@ def _without_connection_options(passed: Headers, original: MultiMapping[str]) ->
 
 def encode_head(start_line: str, headers: Headers) -> bytes:
     lines = [start_line, *map(": ".join, headers.items()), "", ""]
-    head = "\r\n".join(lines).encode("utf-8", "surrogateescape")
-    if len(head.translate(None, b"\r\n\0")) != len(head) - 2 * (len(lines) - 1):
+    text = "".join(lines)
+    if "\r" in text or "\n" in text or "\0" in text:
         raise ValueError("a CR, LF or NUL in a header would let its text pass for another header")
-    return head
+    return "\r\n".join(lines).encode("utf-8", "surrogateescape")

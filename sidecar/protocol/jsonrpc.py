@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -39,9 +40,12 @@ _SHAPE: Shape = {
 _MAX_REQUEST_VALUES = 1_000_000  # Where the gateway writes a request out again.
 _MAX_ID = 4096  # An id is kept for as long as its stream lasts.
 _MAX_DECISIVE_KEY = len("method")  # Folding never shortens a key, and takes 12 bytes a character.
+_USUAL_KEYS = frozenset(["jsonrpc", "id", "method", "params", "name", "arguments", "uri", "_meta"])
 _BLANK = " \t\r\n"
+_starts_compactly = re.compile(rb'\{"\w+":[^ ]').match
 # Like the most lenient target, this reads NaN and raw control characters.
 _parse_request = json.JSONDecoder(object_pairs_hook=json_skim.make_object, strict=False).raw_decode
+_parse_leniently = json.JSONDecoder(strict=False).decode
 
 
 @dataclass(slots=True)
@@ -104,10 +108,20 @@ def malformed() -> Refusal:
     return Refusal(400, "malformed", "The body is not a JSON-RPC message.", code=PARSE_ERROR)
 
 
+def read_compact(body: bytes) -> Rpc | None:
+    """What `read` gives, but sooner, for one small message without blanks, as the SDKs send it. Else None."""
+    document = _load_compact(body)
+    if not (isinstance(document, dict) and "jsonrpc" in document):
+        return None
+    rpc = Rpc([], False, None, document)
+    rpc.messages.append(_read_message(document, rpc))
+    return rpc
+
+
 def read(body: bytes) -> Steps[Rpc | None]:
     """The JSON-RPC in a request's body, whatever its media type, or None if it holds none."""
     try:
-        if _is_small(body) and body.count(b"{") + body.count(b"[") <= MAX_DEPTH:
+        if _is_small(body) and _is_shallow(body):
             text = _text(body).strip(_BLANK)
             if not text.startswith(("{", "[")):
                 return None
@@ -170,9 +184,9 @@ def _read_message(fields: object, rpc: Rpc) -> Message:
     _check_keys(fields, ("method", "params"), rpc)
     method, params, request_id = fields.get("method"), fields.get("params"), fields.get("id")
     message = Message(method if isinstance(method, str) else None, None, "id" in fields)
-    if isinstance(request_id, (str, int)) or (isinstance(request_id, float) and math.isfinite(request_id)):
+    if isinstance(request_id, (int, str)) or (isinstance(request_id, float) and math.isfinite(request_id)):
         message.id = request_id
-    if isinstance(request_id, Raw | str) and not _is_short_id(request_id):
+    if isinstance(request_id, (str, Raw)) and not _is_short_id(request_id):
         raise Refusal(413, "too_large", f"The id is longer than {_MAX_ID} characters.")
     if "method" not in fields:
         message.is_response = "result" in fields or "error" in fields
@@ -186,6 +200,8 @@ def _read_message(fields: object, rpc: Rpc) -> Message:
 
 def _check_keys(fields: Json, decisive: tuple[str, ...], rpc: Rpc) -> None:
     """Parsers differ on which of two equal keys wins, and Go's matches a key in any letter case."""
+    if type(fields) is dict and _USUAL_KEYS.issuperset(fields):
+        return
     seen = set()
     for key in fields.written if isinstance(fields, json_skim.RepeatedKeys) else fields:
         if len(key) <= _MAX_DECISIVE_KEY and (folded := key.casefold()) in decisive:
@@ -215,7 +231,7 @@ def checked_document(body: bytes, rpc: Rpc | None) -> Steps[Any]:
 def parse(text: bytes) -> Steps[Any]:
     """A target's message, fit to be written out again, or None if it is not JSON. May raise TooManyValues."""
     if _is_small(text):
-        return load(text)
+        return _load_compact(text) or load(text)
     try:
         skimmer = Skimmer((yield from normalize(text)))
         document = yield from skimmer.document(_SHAPE)
@@ -231,9 +247,27 @@ def parse(text: bytes) -> Steps[Any]:
 def load(text: bytes | str) -> Any:
     """A small document parsed whole, with every integer exact. None if it is not JSON."""
     try:
-        return json.loads(_text(text) if isinstance(text, bytes) else text, strict=False)
+        return _parse_leniently(_text(text) if isinstance(text, bytes) else text)
     except (ValueError, RecursionError):
         return None
+
+
+def _load_compact(text: bytes) -> Any:
+    """A small object, by the fast parser, or None.
+
+    It takes only a text that is written back byte for byte, and so has no repeated key or rounded number.
+    """
+    if not (_starts_compactly(text) and _is_small(text) and _is_shallow(text)):
+        return None
+    try:
+        document = orjson.loads(text)
+        return document if orjson.dumps(document) == text else None
+    except (orjson.JSONDecodeError, orjson.JSONEncodeError):
+        return None
+
+
+def _is_shallow(text: bytes) -> bool:
+    return len(text) <= MAX_DEPTH or text.count(b"{") + text.count(b"[") <= MAX_DEPTH
 
 
 def _is_small(text: bytes) -> bool:
@@ -279,14 +313,23 @@ def responses(text: bytes) -> Steps[list[Json]]:
             with suppress(ValueError, TooManyValues):
                 return responses_in((yield from Skimmer(text).document(shape)))
         return []
+    return small_responses(text)
+
+
+def small_responses(text: bytes) -> list[Json]:
+    """The same for a text of at most SMALL_BYTES."""
     try:
         found = responses_in(orjson.loads(text))
     except orjson.JSONDecodeError:
         return responses_in(load(text))
-    is_rounded = any(isinstance(response.get("id"), float) for response in found)
-    return responses_in(load(text)) if is_rounded else found
+    for response in found:
+        if isinstance(response.get("id"), float):  # It may have been rounded.
+            return responses_in(load(text))
+    return found
 
 
 def responses_in(document: object) -> list[Json]:
-    members = document if isinstance(document, list) else (document,)
+    if isinstance(document, dict):
+        return [document] if "result" in document or "error" in document else []
+    members = document if isinstance(document, list) else ()
     return [each for each in members if isinstance(each, dict) and ("result" in each or "error" in each)]

@@ -81,10 +81,11 @@ def loses_session_on_http_error(headers: MultiMapping[str]) -> bool:
 
 def check_headers_agree(rpc: Rpc, headers: MultiMapping[str]) -> None:
     """A target may route on `Mcp-Method` and `Mcp-Name`, so they must say what the body says."""
-    for method in headers.getall("Mcp-Method", ()):
+    for method in headers.getall("mcp-method", ()):
         if any(message.method != method for message in rpc.messages):
             raise jsonrpc.ambiguous("the Mcp-Method header disagrees with the body", HEADER_MISMATCH)
-    for name in map(decode_header, headers.getall("Mcp-Name", ())):
+    for written in headers.getall("mcp-name", ()):
+        name = decode_header(written)
         if any(_subject(message) not in (None, name) for message in rpc.messages):
             raise jsonrpc.ambiguous("the Mcp-Name header disagrees with the body", HEADER_MISMATCH)
 

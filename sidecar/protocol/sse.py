@@ -122,4 +122,4 @@ def is_stream(content_type: str) -> bool:
 
 
 def is_accepted(request_headers: MultiMapping[str]) -> bool:
-    return any(map(is_stream, request_headers.getall("Accept", ())))
+    return any(map(is_stream, request_headers.getall("accept", ())))

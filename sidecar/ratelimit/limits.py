@@ -21,7 +21,7 @@ class Scope:
     The key includes the kind, so a user and a server of the same name have separate counts.
     """
 
-    __slots__ = ("bounds", "key", "kind", "limits", "max_wait", "name")
+    __slots__ = ("bounds", "is_capped", "key", "kind", "limits", "max_wait", "name")
 
     def __init__(self, kind: str, name: str, limits: Limits) -> None:
         self.kind = kind
@@ -30,6 +30,7 @@ class Scope:
         self.limits, self.bounds = _intern_limits(
             tuple(getattr(limits, field) or 0 for field in LIMIT_FIELDS)
         )
+        self.is_capped = self.limits[SLOTS] > 0
         self.max_wait: float = (limits.max_wait or 0) if self.bounds else 0
 
 
@@ -59,7 +60,7 @@ class LimitRequest:
     @property
     def capped(self) -> list[Scope]:
         """The scopes that have a concurrency limit."""
-        return [scope for scope, _ in self.costs if scope.limits[SLOTS]]
+        return [scope for scope, _ in self.costs if scope.is_capped]
 
 
 class LimitStatus(NamedTuple):
@@ -73,7 +74,7 @@ class LimitStatus(NamedTuple):
     @classmethod
     def reserved(cls, scope: Scope) -> "LimitStatus":
         """The status of a scope whose room is kept for waiting calls. Only this has a `reset` of 0."""
-        return cls(scope, SLOTS if scope.limits[SLOTS] else scope.bounds[0][0], 0, 0)
+        return cls(scope, SLOTS if scope.is_capped else scope.bounds[0][0], 0, 0)
 
     @property
     def limit(self) -> int:

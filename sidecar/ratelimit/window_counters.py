@@ -32,8 +32,11 @@ def roll_over(row: WindowCounters, second: int) -> None:
 
 
 def add(row: WindowCounters, cost: int) -> None:
-    second, minute, hour, day, month, _, _ = row
-    row[:UPDATED_AT] = second + cost, minute + cost, hour + cost, day + cost, month + cost
+    row[0] += cost  # A loop would take twice as long.
+    row[1] += cost
+    row[2] += cost
+    row[3] += cost
+    row[4] += cost
 
 
 def merge(row: WindowCounters, other: WindowCounters) -> None:

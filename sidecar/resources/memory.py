@@ -26,7 +26,7 @@ class MemoryBudget:
 
     def change(self, owner: str, growth: int, *, force: bool = False) -> None:
         """Raises OutOfMemory, and changes nothing, if the growth does not fit."""
-        own = self.held_by(owner) + growth
+        own = self._by_owner.get(owner, 0) + growth
         if (
             growth > 0
             and not force

@@ -18,12 +18,12 @@ from sidecar.server import resource_metadata
 
 async def host_and_origin(exchange: Exchange) -> None:
     """Guards against DNS rebinding, adds the CORS headers, and answers a preflight."""
-    request, origins = exchange.request, exchange.snapshot.origins
-    origins.check_host(request.headers.get("Host", "localhost"))
-    if "Origin" in request.headers:
-        exchange.response.headers |= origins.cors_headers(request.headers["Origin"])
-        if request.method == "OPTIONS" and "Access-Control-Request-Method" in request.headers:
-            exchange.response.send(204, Headers(preflight_headers(request.headers)))
+    headers, origins = exchange.request.headers, exchange.snapshot.origins
+    origins.check_host(headers.get("host", "localhost"))
+    if "origin" in headers:
+        exchange.response.headers |= origins.cors_headers(headers["origin"])
+        if exchange.request.method == "OPTIONS" and "access-control-request-method" in headers:
+            exchange.response.send(204, Headers(preflight_headers(headers)))
 
 
 async def caller(exchange: Exchange, *, allow_anonymous: bool = True) -> None:

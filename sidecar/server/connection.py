@@ -43,6 +43,7 @@ class DownstreamConnection(web.RequestHandler):
     """It sets no timers, which would cost on every request. The listener calls `enforce` periodically."""
 
     __slots__ = (
+        "_has_paused",
         "_has_received",
         "_head_bytes",
         "_last_body",
@@ -70,7 +71,7 @@ class DownstreamConnection(web.RequestHandler):
         self.waiting_since: float | None = loop.time()  # For the rest of a request's headers.
         self._stalled_since: float | None = None
         self._unread = 0
-        self._has_received = False
+        self._has_paused = self._has_received = False
         self._requests_begun = 0
         self._head_bytes = 0
         self._last_body: StreamReader = EMPTY_PAYLOAD
@@ -114,6 +115,15 @@ class DownstreamConnection(web.RequestHandler):
         # aiohttp queues a parse error behind the request being served, even one in that request's own body.
         if self._messages and self._current_request and not self._current_request.content.is_eof():
             self._current_request.content.set_exception(web.RequestPayloadError())
+
+    def pause_reading(self) -> None:
+        self._has_paused = True
+        super().pause_reading()
+
+    def resume_reading(self, resume_parser: bool = True) -> None:
+        """aiohttp calls this after each read of a body, and would run its parser again for nothing."""
+        if self._has_paused or self._buffer_paused:
+            super().resume_reading(resume_parser)
 
     def resume_writing(self) -> None:
         self._stalled_since = None

@@ -6,14 +6,16 @@ import socket
 import struct
 from collections import deque
 from http import HTTPStatus
+from typing import cast
 
 from aiohttp import HttpVersion11, web
 
-from sidecar.protocol.headers import Headers, encode_head
+from sidecar.protocol.headers import CONTENT_LENGTH, Headers, encode_head
 from sidecar.protocol.refusal import Refusal
 from sidecar.resources import pacing
+from sidecar.server.connection import DownstreamConnection
 
-_PHRASES = {status.value: status.phrase for status in HTTPStatus}
+_STATUS_LINES = {status.value: f"HTTP/1.1 {status.value} {status.phrase}" for status in HTTPStatus}
 _UNFIT_FOR_PHRASE = re.compile(r"[^ -~]")
 _RESET = struct.pack("ii", 1, 0)
 _MAX_PHRASE = 200
@@ -46,12 +48,14 @@ class HttpDownstream:
     __slots__ = (
         "_body_deadline",
         "_body_seconds",
+        "_content",
         "_ends_by_closing",
         "_is_chunked",
         "_keeps_alive",
         "_queue",
         "_request",
         "_stopping",
+        "connection",
         "has_ended",
         "sent",
     )
@@ -59,7 +63,9 @@ class HttpDownstream:
     def __init__(self, request: web.BaseRequest, body_seconds: float, stopping: asyncio.Event) -> None:
         self.sent = 0
         self.has_ended = False
+        self.connection = cast(DownstreamConnection, request.protocol)
         self._request = request
+        self._content = request.content
         self._body_seconds = body_seconds
         self._body_deadline = 0.0
         self._stopping = stopping
@@ -74,7 +80,7 @@ class HttpDownstream:
 
     @property
     def is_backed_up(self) -> bool:
-        return self._queue is not None or self._request.protocol.writing_paused
+        return self._queue is not None or self.connection.writing_paused
 
     @property
     def unsent(self) -> int:
@@ -82,7 +88,7 @@ class HttpDownstream:
         return sum(map(len, self._queue or ())) + (transport.get_write_buffer_size() if transport else 0)
 
     async def read(self) -> bytes:
-        content = self._request.content
+        content = self._content
         try:
             if content.is_eof():
                 return content.read_nowait()
@@ -104,7 +110,7 @@ class HttpDownstream:
         if self._request.method == "HEAD" or status in _NO_BODY:
             body = b""
         else:
-            headers["Content-Length"] = str(len(body))
+            headers[CONTENT_LENGTH] = str(len(body))
         self._send_framed(self._head(status, headers, phrase), body, b"")
         self.sent += len(body)
         self.has_ended = True
@@ -127,7 +133,7 @@ class HttpDownstream:
     async def drain(self) -> None:
         try:
             while self.is_backed_up:
-                if self._request.protocol.writing_paused:
+                if self.connection.writing_paused:
                     await self._request.writer.drain()
                 if self._queue:
                     self._send_next_piece(self._queue)
@@ -152,12 +158,14 @@ class HttpDownstream:
 
     def _head(self, status: int, headers: Headers, phrase: str = "") -> bytes:
         request = self._request
-        is_reusable = request.keep_alive and request.version >= HttpVersion11 and request.content.is_eof()
+        is_reusable = request.keep_alive and request.version >= HttpVersion11 and self._content.is_eof()
         self._keeps_alive = is_reusable and not self._stopping.is_set()
         if not self._keeps_alive:
             headers["Connection"] = "close"
-        words = _UNFIT_FOR_PHRASE.sub("?", phrase[:_MAX_PHRASE]) if phrase else _PHRASES.get(status, "")
-        return encode_head(f"HTTP/1.1 {status} {words}", headers)
+        if phrase or status not in _STATUS_LINES:
+            words = _UNFIT_FOR_PHRASE.sub("?", phrase[:_MAX_PHRASE])
+            return encode_head(f"HTTP/1.1 {status} {words}", headers)
+        return encode_head(_STATUS_LINES[status], headers)
 
     def _send_framed(self, before: bytes, body: bytes, after: bytes) -> None:
         """A large body is queued, because joining or encrypting all of it at once would copy it."""
@@ -180,6 +188,6 @@ class HttpDownstream:
             self._write(data)
 
     def _write(self, data: bytes) -> None:
-        transport = self._request.protocol.transport
+        transport = self.connection.transport
         if transport is not None and not transport.is_closing():
             transport.write(data)

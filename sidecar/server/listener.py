@@ -117,22 +117,24 @@ class Listener(web.Server):
             client.close()
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        connection = cast(DownstreamConnection, request.protocol)
+        downstream = HttpDownstream(request, self._timeouts.body, self._stopping)
+        connection = downstream.connection
         connection.begin_request()
         self.table.begin_request(connection)
-        downstream = HttpDownstream(request, self._timeouts.body, self._stopping)
         try:
             await self._handler(request, downstream)
-            await downstream.drain()  # Or a client that pipelines and never reads would pile up replies.
+            if downstream.is_backed_up:  # Or a client that pipelines and never reads would pile up replies.
+                await downstream.drain()
         finally:
             connection.is_serving = False
             self.table.end_request(connection)
-        if downstream.response.keep_alive:
+        response = downstream.response
+        if response.keep_alive:
             if connection.closes_after_reply:
                 connection.close()
             elif self._stopping.is_set():
                 self._linger()
-        return downstream.response
+        return response
 
     def _linger(self) -> None:
         """A client that was told to keep its connection may be sending its next request already.

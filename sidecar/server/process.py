@@ -27,6 +27,9 @@ addresses.setLevel(logging.INFO)
 
 # While a reload's thread computes, traffic waits this long after each system call. Python's own is 5 ms.
 _THREAD_SWITCH_SECONDS = 0.0005
+# With Python's first threshold, 700 in 3.11, a few requests in flight start a collection that frees nothing.
+# The other two are lowered, so that older garbage waits about as long as by default.
+_COLLECTION_THRESHOLDS = (10_000, 1, 3)
 
 
 def run(load: Callable[[], Loaded], log_level: str, drain_delay: float, shutdown_timeout: float) -> None:
@@ -63,6 +66,7 @@ async def _serve(replica: Replica, reloader: Reloader, drain_delay: float, shutd
     loop.add_signal_handler(signal.SIGHUP, reloader.ask)
     await replica.start()
     gc.freeze()  # What start-up made lives for good, so collections need not walk it again.
+    gc.set_threshold(*_COLLECTION_THRESHOLDS)
     _announce(replica)
 
     watching = asyncio.create_task(reloader.watch_forever(replica))

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Awaitable, Callable, Container, Sequence
 from functools import partial
-from typing import NamedTuple, cast
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from aiohttp import web
@@ -16,7 +16,6 @@ from sidecar.pipeline.snapshot import Snapshot
 from sidecar.protocol.refusal import Refusal
 from sidecar.server import access
 from sidecar.server.client_address import client_address
-from sidecar.server.connection import DownstreamConnection
 from sidecar.server.downstream import HttpDownstream
 from sidecar.server.shedding import Shedding
 
@@ -25,6 +24,8 @@ Check = Callable[[Exchange], Awaitable[None]]
 _ROOTS = ("mcp", "a2a", "v1", "admin", ".well-known")
 _PAGE_ROOTS = ("oauth", "connect", "console", "client-metadata.json")
 _HTTP_METHODS = frozenset(["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"])
+_MAX_KNOWN_PATHS = 4096
+_MAX_KNOWN_PATH_LENGTH = 200
 
 
 class Route(NamedTuple):
@@ -38,6 +39,10 @@ class Route(NamedTuple):
     names: Container[str] | None = None  # If set, the first group must be one of these once decoded.
     is_logged: bool = True
     may_be_shed: bool = True  # A request that fails the checks always may.
+
+
+# A route, the groups of its pattern, and the labels of the method and the target.
+_Match = tuple[Route, tuple[str, ...], str, str]
 
 
 class Router:
@@ -56,18 +61,20 @@ class Router:
         self._snapshot = snapshot
         self._routes = [(re.compile(route.pattern, re.DOTALL).fullmatch, route) for route in routes]
         self._unmatched = unmatched
+        self._trusted_proxies = snapshot.config.trusted_proxies
+        self._known: dict[tuple[str, str], _Match] = {}  # By method and path. It is emptied when full.
 
     def serve(self, http_request: web.BaseRequest, downstream: HttpDownstream) -> Awaitable[None]:
         meter = Meter(self._shedding.load)
         return meter.run(self._serve(http_request, downstream, meter))
 
     async def _serve(self, http_request: web.BaseRequest, downstream: HttpDownstream, meter: Meter) -> None:
-        shedding, connection = self._shedding, cast(DownstreamConnection, http_request.protocol)
+        shedding, connection = self._shedding, downstream.connection
         request = self._read_head(http_request)
-        route, parameters = self._match(request)
+        known = self._known.get((request.method, request.path))
+        route, parameters, method, target = known or self._learn(request)
         exchange = Exchange(request, downstream, route.frontend, self._snapshot, self._pipeline.budget)
-        exchange.record.method = request.method if request.method in _HTTP_METHODS else "other"
-        exchange.record.target = route.frontend.target_label(self._snapshot, *parameters)
+        exchange.record.method, exchange.record.target = method, target
         async with self._pipeline.running(exchange, is_logged=route.is_logged):
             try:
                 for check in route.checks:
@@ -85,7 +92,8 @@ class Router:
             await route.handler(exchange, *parameters)
 
     def _read_head(self, request: web.BaseRequest) -> ClientRequest:
-        path_qs = request.raw_path if request.raw_path.startswith("/") else request.rel_url.raw_path_qs
+        if not (path_qs := request.raw_path).startswith("/"):
+            path_qs = request.rel_url.raw_path_qs
         path, _, query = path_qs.partition("#")[0].partition("?")
         public_path = self._snapshot.public_path
         if public_path and path.startswith(f"{public_path}/"):  # An Ingress may not have stripped it.
@@ -94,7 +102,7 @@ class Router:
             if root in _ROOTS or (root in _PAGE_ROOTS and not self._names_target(path)):
                 path = inner
         peer, headers = request.remote or "", request.headers
-        client = client_address(peer, headers, self._snapshot.config.trusted_proxies)
+        client = client_address(peer, headers, self._trusted_proxies)
         return ClientRequest(request.method, path, query, headers, peer, client)
 
     def _names_target(self, path: str) -> bool:
@@ -103,6 +111,16 @@ class Router:
         config = self._snapshot.config
         names = {"mcp": (config.mcp_servers, config.toolsets), "a2a": (config.agents,)}
         return any(unquote(name) in each for each in names.get(root, ()))
+
+    def _learn(self, request: ClientRequest) -> _Match:
+        route, parameters = self._match(request)
+        method = request.method if request.method in _HTTP_METHODS else "other"
+        match = route, parameters, method, route.frontend.target_label(self._snapshot, *parameters)
+        if len(request.path) <= _MAX_KNOWN_PATH_LENGTH:
+            if len(self._known) >= _MAX_KNOWN_PATHS:
+                self._known.clear()
+            self._known[request.method, request.path] = match
+        return match
 
     def _match(self, request: ClientRequest) -> tuple[Route, tuple[str, ...]]:
         other_methods: list[Route] = []

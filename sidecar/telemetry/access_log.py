@@ -34,7 +34,7 @@ def fields(record: RequestRecord, time: datetime | float) -> dict[str, Any]:
         "status": record.status,
         "outcome": record.outcome,
         "reason": record.reason,
-        "durationMs": round(record.duration * 1000, 2),
+        "durationMs": round(record.duration * 100_000) / 100,
         "bytes": record.bytes,
         "client": record.client,
         "keyId": record.key_id,

@@ -52,4 +52,4 @@ class RequestRecord:
 
 def request_id(offered: str | None = None) -> str:
     """The client's `X-Request-Id` if it is usable, or else a new one."""
-    return offered if offered and _is_usable_request_id(offered) else f"{_random_bits(128):032x}"
+    return offered if offered and _is_usable_request_id(offered) else _random_bits(128).to_bytes(16).hex()

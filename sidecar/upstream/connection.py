@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import cast
 
 import httptools
+from multidict import istr
 
 from sidecar.network import tls
 from sidecar.protocol.headers import Headers
@@ -21,6 +22,11 @@ _WRITE_BYTES = (
     256 * 1024
 )  # A larger body is sent in pieces, so that no transport copies or encrypts it whole.
 _NOTHING = memoryview(b"")
+_USUAL_NAMES: dict[bytes, str] = {  # In the form in which Headers keeps them.
+    spelled.encode(): istr(spelled)
+    for name in ("Content-Type", "Content-Length", "Date", "Server", "Connection", "Cache-Control")
+    for spelled in (name, name.lower())
+}
 
 # A listening stream has no read timeout, so only TCP keep-alive finds a target that vanished without
 # closing. It also keeps NAT and firewall entries from expiring. A dead peer is noticed within a minute.
@@ -55,16 +61,12 @@ class HttpReply:
         self._error: UpstreamError | None = None
         self._waiter: asyncio.Future[None] | None = None
 
-    async def wait_for_head(self) -> None:
-        while not self.status:
-            await self._next_data()
-
     def take_whole(self) -> bytes | None:
         return None if self._connection or self._error else self._take()
 
     async def read(self) -> bytes:
         while not self._chunks and (self._connection or self._error):
-            await self._next_data()
+            await self.next_data()
         return self._take()
 
     def stop_watchdog(self) -> None:
@@ -103,7 +105,7 @@ class HttpReply:
             self._connection.resume()
         return data
 
-    def _next_data(self) -> "asyncio.Future[None]":
+    def next_data(self) -> "asyncio.Future[None]":
         if self._error:
             raise self._error
         self._waiter = self._loop.create_future()
@@ -249,7 +251,8 @@ class UpstreamConnection(asyncio.Protocol):
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if self._reply and not self._reply.status:  # Trailers are dropped.
-            self._reply.headers.add(name.decode(), value.decode("utf-8", "surrogateescape").rstrip(" \t"))
+            text = value.decode("utf-8", "surrogateescape").rstrip(" \t")
+            self._reply.headers.add(_USUAL_NAMES.get(name) or name.decode(), text)
 
     def on_headers_complete(self) -> None:
         if self._reply and self._parser:

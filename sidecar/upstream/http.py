@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from sidecar.protocol import coding
 from sidecar.protocol.address import TargetUrl
-from sidecar.protocol.headers import encode_head
+from sidecar.protocol.headers import ACCEPT_ENCODING, CONTENT_LENGTH, HOST, encode_head
 from sidecar.upstream import proxying
-from sidecar.upstream.connection import Dropped, HttpReply, UpstreamConnection
+from sidecar.upstream.connection import Dropped, HttpReply
 from sidecar.upstream.interface import Reply, Request, UpstreamError
 from sidecar.upstream.pool import Pool
 
@@ -26,12 +26,12 @@ class HttpUpstream:
 
     async def send(self, request: Request) -> Reply:
         headers = request.headers
-        headers.setdefault("Host", self._url.authority)
+        headers.setdefault(HOST, self._url.authority)
         if self._url.basic_authorization:
             headers.setdefault("Authorization", self._url.basic_authorization)
-        headers["Accept-Encoding"] = "identity"
+        headers[ACCEPT_ENCODING] = "identity"
         if request.body or request.method in _METHODS_WITH_BODY:
-            headers["Content-Length"] = str(len(request.body))
+            headers[CONTENT_LENGTH] = str(len(request.body))
         if self._proxy:
             proxying.add_credentials(headers, self._proxy)
 
@@ -41,33 +41,30 @@ class HttpUpstream:
             if moved:
                 reply.close()
                 reply = await self._send_once(request._replace(path_qs=moved))
-        if "Content-Encoding" in reply.headers:
+        if "content-encoding" in reply.headers:
             declared = coding.declared(reply.headers.getall("Content-Encoding"))
             if declared in coding.SUPPORTED:
                 return _Decoded(reply, coding.Decoder(declared))
         return reply
 
     async def _send_once(self, request: Request) -> HttpReply:
-        if idle := self._pool.take_idle():
+        method, path_qs, headers, body, read_timeout = request
+        head = encode_head(f"{method} {self._url_prefix}{path_qs} HTTP/1.1", headers)
+        idle = self._pool.take_idle()
+        while True:
+            reply = (idle or await self._pool.connect(self._connect_timeout)).send(head, body, read_timeout)
             try:
-                return await self._send_on(idle, request)
-            except Dropped:
-                # The target may have closed it before running the request, or after.
-                if request.method not in _SAFE_METHODS or request.body:
+                while not reply.status:
+                    await reply.next_data()
+                if self._proxy and proxying.is_from_proxy(reply.status, reply.headers):
+                    raise UpstreamError(proxying.describe_refusal(reply.status))
+                return reply
+            except BaseException as error:
+                reply.close()
+                # The target may have closed an idle connection before running the request, or after.
+                if not (idle and isinstance(error, Dropped) and method in _SAFE_METHODS and not body):
                     raise
-        return await self._send_on(await self._pool.connect(self._connect_timeout), request)
-
-    async def _send_on(self, connection: UpstreamConnection, request: Request) -> HttpReply:
-        head = encode_head(f"{request.method} {self._url_prefix}{request.path_qs} HTTP/1.1", request.headers)
-        reply = connection.send(head, request.body, request.read_timeout)
-        try:
-            await reply.wait_for_head()
-            if self._proxy and proxying.is_from_proxy(reply.status, reply.headers):
-                raise UpstreamError(proxying.describe_refusal(reply.status))
-        except BaseException:
-            reply.close()
-            raise
-        return reply
+            idle = None
 
 
 class _Decoded:

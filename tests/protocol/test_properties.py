@@ -3,7 +3,7 @@
 import json
 import math
 
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from sidecar.protocol import jsonrpc
@@ -121,3 +121,18 @@ def test_a_skimmed_body_has_the_same_reading_as_a_parsed_one(body):
         )
 
     assert reading(b" " * jsonrpc.SMALL_BYTES) == reading(b"")
+
+
+@given(MESSAGES)
+@example('{"id": 1, "method": "tools/call", "params": {"name": "a", "name": "b"}}')
+@example('{"id": 1, "method": "ping", "Method": "tools/call"}')
+@example(f'{{"id": {2**70}, "method": "ping"}}')
+@example('{"method": "ping", "params": ' + "[" * 200 + "]" * 200 + "}")
+def test_the_fast_reading_of_a_compact_body_is_the_full_one_or_none(message):
+    body = ('{"jsonrpc":"2.0",' + message[1:]).replace(" ", "").encode()
+    assert repr(jsonrpc.read_compact(body)) in ("None", repr(finish(jsonrpc.read(body))))
+
+
+def test_a_call_as_the_sdks_send_it_gets_the_fast_reading():
+    body = '{"method":"tools/call","params":{"name":"echo","arguments":{"a":"é"}},"jsonrpc":"2.0","id":1}'
+    assert jsonrpc.read_compact(body.encode()).only.tool == "echo"

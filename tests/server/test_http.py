@@ -258,4 +258,4 @@ async def test_the_private_attributes_of_aiohttp_that_the_gateway_reads_are_stil
     loop = asyncio.get_running_loop()
     handler = web.RequestHandler(web.Server(None), loop=loop)
     assert (handler._loop, list(handler._messages), handler._current_request) == (loop, [], None)
-    assert (handler._request_count, handler._upgraded) == (0, False)
+    assert (handler._request_count, handler._upgraded, handler._buffer_paused) == (0, False, False)

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 import orjson
 
 from sidecar.ratelimit import window_counters
-from sidecar.ratelimit.limits import SLOTS, Decision, LimitRequest, Scope
+from sidecar.ratelimit.limits import Decision, LimitRequest, Scope
 from sidecar.ratelimit.local_limiter import LocalLimiter
 from sidecar.ratelimit.window_counters import CREATED_MS, UPDATED_AT, WindowCounters
 from sidecar.store.interface import WaitingView
@@ -59,16 +59,14 @@ class Counters:
         scopes: dict[str, int] = {}
         limits: dict[tuple[int, ...], int] = {}
         capped: dict[str, int] = {}  # The scopes with a concurrency limit, in the order of `keys`.
-        yielding: dict[
-            str, list[int]
-        ] = {}  # For each scope, the requests that let its waiting calls go first.
+        yielding: dict[str, list[int]] = {}  # By scope, the requests that let its waiting calls go first.
         encoded = []
         for limit_request in limit_requests:
             row: list[object] = [limit_request.lease]
             for scope, cost in limit_request.costs:
                 number = scopes.setdefault(scope.key, len(scopes) + 1)
                 row += (number, limits.setdefault(scope.limits, len(limits) + 1), cost)
-                if scope.limits[SLOTS]:
+                if scope.is_capped:
                     capped[scope.key] = number
             encoded.append(row)
             for scope in limit_request.yields_to:
@@ -144,7 +142,7 @@ class Counters:
         self, report: bytes, awaited: Collection[str], scopes: Sequence[Scope]
     ) -> WaitingView:
         names = [scope.key for scope in scopes]
-        capped = [scope.key for scope in scopes if scope.limits[SLOTS]]
+        capped = [scope.key for scope in scopes if scope.is_capped]
         no_longer = [key for key in self._awaited if key not in awaited]
         self._awaited = awaited
         keys = [self._counts_key, self._scripts.key("waiting")]

@@ -60,6 +60,7 @@ class RedisStore:
         self._lacks_info = False
 
     async def start(self) -> None:
+        self._loop = asyncio.get_running_loop()  # Python 3.11 makes a system call for each such question.
         await self._recover()
         self._monitor_task = asyncio.create_task(self._monitor())
 
@@ -77,7 +78,7 @@ class RedisStore:
 
     async def admit(self, limit_request: LimitRequest) -> Decision:
         if self.up:
-            future: asyncio.Future[Decision | None] = asyncio.get_running_loop().create_future()
+            future: asyncio.Future[Decision | None] = self._loop.create_future()
             self._open_batch().append((limit_request, future))
             if decision := await future:
                 return decision
@@ -174,7 +175,7 @@ class RedisStore:
         """
         if self._next_batch is None or len(self._next_batch) >= _MAX_BATCH_SIZE:
             self._next_batch = []
-            task = asyncio.create_task(self._send(self._next_batch))
+            task = self._loop.create_task(self._send(self._next_batch))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
         return self._next_batch
