@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, Self
+from weakref import WeakValueDictionary
 
 from sidecar.auth import globs
 from sidecar.auth.callers import Caller
@@ -24,6 +25,8 @@ _MAX_MICROSECONDS_UNPACED = 200
 _MAX_MICROSECONDS_ON_LOOP = 5000
 # One thread, started at its first use, so that costly conditions take at most one core from the replica.
 _evaluator = ThreadPoolExecutor(1, "conditions")
+# A caller has one condition in its queue at a time, so that theirs delay another's by one at most.
+_turns: WeakValueDictionary[tuple[object, str], asyncio.Lock] = WeakValueDictionary()
 
 
 class _Rule(NamedTuple):
@@ -192,7 +195,9 @@ class ArgumentRules(_RuleGuard):
                 await pacing.checkpoint()
             if microseconds <= _MAX_MICROSECONDS_ON_LOOP:
                 return condition.holds_for_small(selected), ""
-            return await asyncio.get_running_loop().run_in_executor(_evaluator, condition.holds, selected), ""
+            loop = asyncio.get_running_loop()  # A process may have several, and a lock belongs to one.
+            async with _turns.setdefault((loop, caller.id), asyncio.Lock()):
+                return await loop.run_in_executor(_evaluator, condition.holds, selected), ""
         except cel.Undecided as undecided:
             return True, f", because its condition cannot be decided: {undecided}"
 

@@ -1,6 +1,7 @@
 """A rule's `when`: a CEL condition that gives a boolean or raises, and whose cost is known before it runs."""
 
 import re
+import time
 from collections.abc import Mapping
 from functools import cache, lru_cache
 from typing import Any
@@ -38,12 +39,7 @@ class Condition:
             raise ValueError(f"is not valid CEL: {cause}") from None
         if (result := self._expression.return_type().name()) not in ("BOOL", "DYN"):
             raise ValueError(f"must give a boolean, but gives {result.lower()}")
-        analysis = Analysis(cel_tree.read(self._expression.serialize()))
-        for pattern in analysis.patterns:
-            if not isinstance(
-                environment.compile("''.matches(tool)").eval(data={"tool": pattern}).value(), bool
-            ):
-                raise ValueError(f"is not valid CEL: {pattern!r} is not a regular expression in RE2's syntax")
+        analysis = Analysis(cel_tree.read(self._expression.serialize()), _microseconds_to_compile)
         self.variables = analysis.variables
         self._terms = analysis.terms
         self._answers: dict[str, bool] = {}
@@ -158,6 +154,17 @@ class _Selection:
         elif isinstance(value, int) and abs(value) >= _MAX_EXACT_INTEGER:
             raise Undecided("an integer that it reads is so large that some servers would round it")
         return value
+
+
+def _microseconds_to_compile(pattern: str) -> float:
+    """The library compiles a pattern at each use, which is slow if it repeats a Unicode class."""
+    expression, times = _environment().compile("''.matches(tool)"), []
+    for _ in range(2):  # A garbage collection may fall in one.
+        began = time.thread_time()
+        if not isinstance(expression.eval(data={"tool": pattern}).value(), bool):
+            raise ValueError(f"is not valid CEL: {pattern!r} is not a regular expression in RE2's syntax")
+        times.append((time.thread_time() - began) * 1e6)
+    return min(times)
 
 
 def _check_type(place: Place, value: object) -> None:

@@ -4,7 +4,7 @@ The library cannot be interrupted and has no cost limit, so the cost is estimate
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from sidecar.protocol.cel_tree import Apply, Constant, Loop, Node, Select, Varia
 _PER_OPERATION = 2.0
 _PER_CHARACTER = 0.1
 _PER_PAIR_OF_CHARACTERS = 0.01
-_PER_PATTERN = 200.0  # It is compiled for each use.
+_PER_PATTERN = 200.0  # At least. It is compiled for each use.
 _PER_CHARACTER_AND_STATE = 0.015
 
 _EQUALITY = ("_==_", "_!=_")
@@ -67,10 +67,10 @@ class _Operand(NamedTuple):
 class Analysis:
     """Raises ValueError for an expression whose cost has no bound."""
 
-    def __init__(self, tree: Node) -> None:
+    def __init__(self, tree: Node, cost_to_compile: Callable[[str], float]) -> None:
         self.variables: dict[str, Place] = {}
         self.terms: list[Term] = []
-        self.patterns: list[str] = []
+        self._cost_to_compile = cost_to_compile
         self._loops: list[Factor] = []
         self._read(tree, {})
 
@@ -116,8 +116,10 @@ class Analysis:
         varying = [each for each in operands if each.sources]
         fixed, linear = _PER_OPERATION, _PER_CHARACTER
         if node.function == "matches":
-            fixed, linear = _PER_PATTERN, linear + _PER_CHARACTER_AND_STATE * self._states(node.operands[1])
-        if self._loops:
+            pattern = _pattern(node.operands[1])
+            fixed = max(_PER_PATTERN, self._cost_to_compile(pattern))
+            linear += _PER_CHARACTER_AND_STATE * (len(pattern) + sum(map(int, _repeat_counts(pattern))))
+        if self._loops or fixed > _PER_PATTERN:
             self._charge(fixed)
         for operand in varying:
             self._charge(linear, operand)
@@ -134,11 +136,11 @@ class Analysis:
         repeats = [turns for depth, turns in enumerate(self._loops) if depth not in shared]
         self.terms.append(Term(microseconds, (*repeats, *(Factor(each.sources) for each in operands))))
 
-    def _states(self, pattern: Node) -> int:
-        if not (isinstance(pattern, Constant) and isinstance(pattern.value, str)):
-            raise ValueError("the pattern of matches() must be a string literal, or a caller could choose it")
-        self.patterns.append(pattern.value)
-        return len(pattern.value) + sum(map(int, _repeat_counts(pattern.value)))
+
+def _pattern(node: Node) -> str:
+    if not (isinstance(node, Constant) and isinstance(node.value, str)):
+        raise ValueError("the pattern of matches() must be a string literal, or a caller could choose it")
+    return node.value
 
 
 def _member(parent: _Operand, key: str | int) -> _Operand:

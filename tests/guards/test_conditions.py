@@ -1,5 +1,6 @@
 """A rule's `when`, and the strict reading of the arguments that it judges."""
 
+import asyncio
 import json
 import sys
 import threading
@@ -10,7 +11,8 @@ from sidecar.config import ConfigError, from_mapping
 from sidecar.protocol import cel, tool_arguments
 from tests.support import rpc
 from tests.support.combined import stateless
-from tests.support.gateway import BOB, SERVER
+from tests.support.gateway import ALICE, BOB, SERVER
+from tests.support.waiting import wait_until
 
 PADDING = {"small": {}, "skimmed": {"pad": "x" * 100_000}, "huge": {"pad": "x" * 2_000_000}}
 
@@ -144,6 +146,42 @@ async def test_a_costly_condition_runs_off_the_event_loop(start_agent, server, m
     await agent.call(text="x" * 200_000)
     assert [thread is threading.current_thread() for thread in threads] == [True, False]
     assert len(server.calls) == 2
+
+
+def test_the_cost_of_a_condition_includes_compiling_its_pattern():
+    when = r'args.names.exists(name, name.matches(r"^[\pL ]{1,20}$"))'
+    assert verdict(when, names=["Zoë"]) is True
+    assert "too large" in verdict(when, names=["1"] * 2000)
+
+
+async def test_one_callers_costly_conditions_do_not_all_come_before_anothers(
+    start_gateway, server, monkeypatch
+):
+    gateway = await start_gateway(rules=[deny('args.text.matches("AKIA[0-9A-Z]{16}")')])
+    order, selected, select, may_go = [], [], cel.Condition.select, threading.Event()
+    monkeypatch.setattr(cel.Condition, "select", lambda *given: selected.append(1) or select(*given))
+    monkeypatch.setattr(
+        cel.Condition, "holds", lambda _, values: may_go.wait(10) and order.append(values["args"]["text"][0])
+    )
+    calls = []
+    for letter, key in zip("aaab", [ALICE, ALICE, ALICE, BOB], strict=True):
+        calls.append(
+            asyncio.create_task(gateway.post(SERVER, rpc.call("read", {"text": letter * 200_000}), key=key))
+        )
+        await wait_until(lambda: len(selected) == len(calls))
+    await gateway.post(SERVER, rpc.call("append"))  # Meanwhile the last has joined the queue.
+    may_go.set()
+    await asyncio.gather(*calls)
+    assert "".join(order) == "abaa"
+
+
+@pytest.mark.parametrize("padding", PADDING)
+async def test_a_key_that_is_doubled_inside_call_tool_is_refused(start_gateway, server, padding):
+    gateway = await start_gateway(rules=[deny("false")], toolsets={"all": {"tools": ["*/*"], "search": True}})
+    params = (
+        '"name":"call_tool","arguments":{"name":"search_read","arguments":{"env":"prod","env":"dev",PAD}}'
+    )
+    assert (await gateway.post("/mcp/all", raw_call(params, padding))).status == 400
 
 
 @pytest.mark.parametrize("padding", PADDING)

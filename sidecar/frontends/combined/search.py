@@ -112,7 +112,10 @@ async def inner_call(params: Json) -> Json | None:
 
 
 async def _arguments(params: Json) -> Json:
-    arguments: Any = await pacing.run(json_skim.expand(params.get("arguments"), {"name": {}, "query": {}}))
+    """In a large message the inner arguments stay `Raw`, so that a guard sees a key that is given twice."""
+    arguments: Any = params.get("arguments")
+    if isinstance(arguments, Raw) and json_skim.is_object(arguments):
+        arguments = await pacing.run(json_skim.Skimmer(arguments.text).document({"name": {}, "query": {}}))
     return arguments if isinstance(arguments, dict) else {}
 
 
