@@ -5,9 +5,10 @@ One compare-and-set of a user's list joins, bounds, decides or spends their requ
 
 import asyncio
 import hashlib
+import math
 import secrets
 from base64 import b64decode, b64encode
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Literal, NamedTuple
 from weakref import WeakValueDictionary
@@ -18,7 +19,8 @@ from sidecar.store.interface import Store, StoreDown
 from sidecar.store.records import Records
 from sidecar.store.records.record import Value
 
-MAX_OPEN = 2000  # Requests in the fleet that are pending or approved.
+MAX_OPEN = 2000  # Places in the fleet, for requests that are pending or approved.
+PLACE_BYTES = 128 * 1024  # A request takes a place, which is one record, for each so many bytes of arguments.
 MAX_ENDED_PER_USER = 20
 MAX_USERS = 10_000
 _MAX_ATTEMPTS = 50
@@ -48,7 +50,8 @@ class Approval(NamedTuple):
     decided_at: float = 0.0
     comment: str = ""
     claimed_until: float = 0.0  # Until then, one call is taking it past the breaker and the limits.
-    round: int = 0  # How many times the server has asked the call's client for more input.
+    key_id: str = ""  # Of the key or token that made the request.
+    round: int = 0  # How often it has been spent and reopened: for more input, or because nothing was sent.
     next_round: str = ""  # A digest of the `requestState` with which a used approval may go on, once.
 
     @property
@@ -70,6 +73,14 @@ def key_of_id(id: str) -> str:
 
 def new_id(user_id: str) -> str:
     return key_of_user(user_id) + secrets.token_hex(8)
+
+
+def places_for(size: int) -> int:
+    return math.ceil(size / PLACE_BYTES)
+
+
+def _argument_ids(approval: Approval) -> list[str]:
+    return [f"{approval.id}-{n}" if n else approval.id for n in range(places_for(approval.size))]
 
 
 class ApprovalLists:
@@ -115,22 +126,32 @@ class ApprovalLists:
 
     async def put_arguments(self, approval: Approval, text: bytes) -> None:
         """Raises CollectionFull. Base64 keeps every number exact, and the record's size predictable."""
-        data = self._cipher.encrypt(b64encode(text).decode(), "approval arguments", approval.id)
         ttl = max(approval.expires_at - self._store.now(), 0.001)
-        await self._arguments.put(approval.id, {"v": _FORMAT, "data": data}, ttl)
+        for number, id in enumerate(_argument_ids(approval)):
+            part = text[number * PLACE_BYTES : (number + 1) * PLACE_BYTES]
+            data = self._cipher.encrypt(b64encode(part).decode(), "approval arguments", id)
+            await self._arguments.put(id, {"v": _FORMAT, "data": data}, ttl)
 
-    async def get_arguments(self, ids: Iterable[str]) -> dict[str, str]:
+    async def get_arguments(self, approvals: Sequence[Approval]) -> dict[str, str]:
+        """By each request's id, those that are stored whole."""
+        values = await self._arguments.get_many(id for each in approvals for id in _argument_ids(each))
         found = {}
-        for id, value in (await self._arguments.get_many(ids)).items():
-            if text := self._cipher.decrypt(value.get("data"), "approval arguments", id):
-                found[id] = b64decode(text).decode()
+        for each in approvals:
+            parts = [
+                self._cipher.decrypt(values[id].get("data"), "approval arguments", id)
+                for id in _argument_ids(each)
+                if id in values
+            ]
+            if len(text := b"".join(b64decode(part or "") for part in parts)) == each.size:
+                found[each.id] = text.decode()
             await pacing.checkpoint()
         return found
 
-    async def delete_arguments(self, ids: Iterable[str]) -> None:
+    async def delete_arguments(self, approvals: Iterable[Approval]) -> None:
         with suppress(StoreDown):  # They also expire.
-            for id in ids:
-                await self._arguments.delete(id)
+            for each in approvals:
+                for id in _argument_ids(each):
+                    await self._arguments.delete(id)
 
     async def _try_edit(self, key: str, edit: Edit) -> bool:
         generation, old = await self._store.generation(), await self._lists.get(key)
@@ -148,7 +169,9 @@ class ApprovalLists:
         if await self._store.generation(checkpoint=True) != generation:
             raise StoreDown("it was replaced during the change")
         still_open = {each.id for each in entries.values() if each.is_open}
-        await self.delete_arguments(id for id in stored.keys() - still_open if stored[id].is_open)
+        await self.delete_arguments(
+            each for each in stored.values() if each.is_open and each.id not in still_open
+        )
         return True
 
     def _valid(self, stored: Entries, generation: str) -> Entries:

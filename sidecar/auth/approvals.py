@@ -9,6 +9,8 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from sidecar.auth import approval_lists
@@ -19,14 +21,16 @@ from sidecar.protocol.refusal import Refusal
 from sidecar.store.interface import Store, StoreDown
 from sidecar.store.records import CollectionFull, Records
 
-MAX_OPEN_PER_USER = 50
-MAX_ARGUMENT_BYTES = 128 * 1024
+MAX_OPEN_PER_USER = 50  # In places.
+MAX_ARGUMENT_BYTES = 2**20
+MAX_ROUNDS = 32
 MAX_SPENT = 10_000
 CLAIM_SECONDS = 10.0
-ROUND_SECONDS = 600.0  # The least time that a client has to give an approved call the input that it asks for.
+ROUNDS_SECONDS = 600.0  # How long past its expiry a call that has begun may go on getting input.
 
 
-class Wanted(NamedTuple):
+@dataclass(frozen=True)
+class Wanted:
     """A call that needs an approval."""
 
     caller: Caller
@@ -37,7 +41,7 @@ class Wanted(NamedTuple):
     approvers: tuple[str, ...]
     round: str  # A digest of its `requestState`, if it answers a server's request for input.
 
-    @property
+    @cached_property
     def digest(self) -> str:
         subject = json.dumps([self.caller.id, self.server, self.tool, sorted(self.approvers)])
         return hashlib.sha256(subject.encode() + self.arguments).hexdigest()
@@ -50,7 +54,7 @@ class Requested(NamedTuple):
 
 
 class Approvals:
-    """Create it before the records are started. Every async method but `release` may raise StoreDown."""
+    """Create it before the records are started. All but `release` and `restore` may raise StoreDown."""
 
     def __init__(self, records: Records, store: Store, cipher: Cipher) -> None:
         self.lists = ApprovalLists(records, store, cipher)
@@ -72,7 +76,9 @@ class Approvals:
             if denied := [each for each in found if each and each.state == "denied"]:
                 outcome = Requested(denied, [])
                 return
-            _check_room(entries, found.count(None))
+            _check_room(
+                entries, [len(each.arguments) for each, old in zip(calls, found, strict=True) if not old]
+            )
             approvals, created = [], []
             for digest, wanted, approval in zip(digests, calls, found, strict=True):
                 if approval is None:
@@ -91,11 +97,11 @@ class Approvals:
         try:
             await self.lists.edit(approval_lists.key_of_user(calls[0].caller.id), join)
         except (CollectionFull, Refusal) as error:
-            await self.lists.delete_arguments(each.id for each in drafts.values())
+            await self.lists.delete_arguments(drafts.values())
             message = "The gateway holds too many requests for approval. Ask the approvers to decide some."
             raise error if isinstance(error, Refusal) else Refusal(503, "approvals_full", message) from None
-        unused = {each.id for each in drafts.values()} - {each.id for each in outcome.created}
-        await self.lists.delete_arguments(unused)
+        kept = {each.id for each in outcome.created}
+        await self.lists.delete_arguments(each for each in drafts.values() if each.id not in kept)
         self.counts["requested"] += len(outcome.created)
         return outcome
 
@@ -109,7 +115,7 @@ class Approvals:
             if is_spent := all(_is_unspent(entries.get(each.id), each) for each in claimed):
                 for each in claimed:
                     del entries[each.id]
-                    entries[each.id] = each._replace(state="used", next_round="", claimed_until=0.0)
+                    entries[each.id] = _used(each)
 
         await self._records.refresh()
         await self.lists.edit(approval_lists.key_of_id(claimed[0].id), use)
@@ -135,21 +141,41 @@ class Approvals:
         with suppress(StoreDown):
             await self.lists.edit(approval_lists.key_of_id(claimed[0].id), unclaim)
 
+    async def restore(self, spent: Approval, arguments: bytes) -> None:
+        """Undo `spend` for a call that cannot have run. The mark stays, so this begins a new round."""
+
+        async def reopen(entries: Entries, generation: str) -> None:
+            if entries.get(spent.id) == _used(spent):
+                if spent.is_open:
+                    await self.lists.put_arguments(spent, arguments)
+                entries[spent.id] = spent._replace(claimed_until=0.0, round=spent.round + 1)
+
+        if spent.round < MAX_ROUNDS:
+            with suppress(StoreDown, CollectionFull):
+                await self.lists.edit(approval_lists.key_of_id(spent.id), reopen)
+
     async def allow_round(self, spent: Approval, round: str) -> None:
-        """The server has asked for input, so let one retry that has this `requestState` go on."""
+        """The server has asked for input, so let one retry that has this `requestState` go on.
+
+        A client can make a server ask again and again, so the rounds are bounded in number and in time.
+        """
+        expires_at = (
+            max(spent.expires_at, self._now()) + ROUNDS_SECONDS if spent.is_open else spent.expires_at
+        )
 
         async def reopen(entries: Entries, generation: str) -> None:
             entries.pop(spent.id, None)
             entries[spent.id] = spent._replace(
                 state="used",
                 generation=generation,
-                expires_at=max(spent.expires_at, self._now() + ROUND_SECONDS),
+                expires_at=expires_at,
                 claimed_until=0.0,
                 round=spent.round + 1,
                 next_round=round,
             )
 
-        await self.lists.edit(approval_lists.key_of_id(spent.id), reopen)
+        if spent.round < MAX_ROUNDS:
+            await self.lists.edit(approval_lists.key_of_id(spent.id), reopen)
 
     async def decide(self, caller: Caller, id: str, *, approves: bool, comment: str) -> Approval:
         decided: list[Approval] = []
@@ -192,6 +218,7 @@ class Approvals:
             digest=wanted.digest,
             size=len(wanted.arguments),
             generation="",
+            key_id=caller.key_id,
             created_at=now,
             expires_at=now + expires_in,
         )
@@ -266,14 +293,19 @@ def _is_unspent(current: Approval | None, claimed: Approval) -> bool:
     return current is not None and current._replace(claimed_until=claimed.claimed_until) == claimed
 
 
+def _used(claimed: Approval) -> Approval:
+    return claimed._replace(state="used", next_round="", claimed_until=0.0)
+
+
 def _mark(approval: Approval) -> str:
     return f"{approval.id}-{approval.round}"
 
 
-def _check_room(entries: Entries, added: int) -> None:
-    if added and added + sum(each.is_open for each in entries.values()) > MAX_OPEN_PER_USER:
+def _check_room(entries: Entries, new_sizes: list[int]) -> None:
+    sizes = new_sizes + [each.size for each in entries.values() if each.is_open]
+    if new_sizes and sum(map(approval_lists.places_for, sizes)) > MAX_OPEN_PER_USER:
         message = (
-            f"A user may have {MAX_OPEN_PER_USER} requests for approval open at once. "
+            f"A user may have {MAX_OPEN_PER_USER} requests for approval open at once, or fewer large ones. "
             "Wait until some are denied, used or expired."
         )
         raise Refusal(429, "too_many_approvals", message)

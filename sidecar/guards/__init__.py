@@ -7,9 +7,10 @@ from sidecar.guards.approval import Approval
 from sidecar.guards.blocks import TargetBlocks
 from sidecar.guards.confirmation import Confirmation
 from sidecar.guards.consent import Consent
-from sidecar.guards.hooks import RequestHooks, ResponseHooks
+from sidecar.guards.hooks import RequestHooks
 from sidecar.guards.loop_breaker import LoopBreaker
 from sidecar.guards.pins import Pins
+from sidecar.guards.response_hooks import ResponseHooks
 from sidecar.guards.rules import ArgumentRules, DenyRules
 from sidecar.guards.tool_policy import ToolPolicy
 from sidecar.pipeline.guard import Guard, GuardServices

@@ -10,6 +10,7 @@ from sidecar.auth import approval_lists
 from sidecar.auth.approvals import MAX_ARGUMENT_BYTES, Approvals, Requested, Wanted, store_unavailable
 from sidecar.config import Config
 from sidecar.guards import approval_notice, held_calls
+from sidecar.guards.arguments import ToolCall, replace_in_body
 from sidecar.guards.held_calls import AnsweredByGateway
 from sidecar.pipeline.call import Call, Hold
 from sidecar.pipeline.guard import Guard, GuardServices, Held
@@ -48,6 +49,7 @@ class Approval(Guard):
         if len(wanted) < len(holds):
             raise jsonrpc.ambiguous("the batch repeats a call that needs approval, which runs only one")
         held.reserve(sum(held_calls.memory_of(each.arguments) for each in wanted.values()))
+        await _send_as_shown(call, holds)
         request = _Request(self.config, self.approvals, held, holds, wanted)
         claimed = await request.wait([mcp_compat.meta(each).get("progressToken") for each in params])
         held.permits.append(request)
@@ -111,6 +113,10 @@ class _Request:
     async def release(self) -> None:
         await self._approvals.release(self._claimed)
 
+    async def restore(self) -> None:
+        for spent, wanted in zip(self._claimed, self._wanted, strict=True):
+            await self._approvals.restore(spent, wanted.arguments)
+
     async def _request(self) -> Requested:
         found = await self._approvals.request(self._wanted, self._config.approvals.expires_in)
         if url := self._config.approvals.notify_url:
@@ -159,6 +165,11 @@ def _wanted(call: Call, hold: Hold, params: Json) -> Wanted:
         raise Refusal(400, "malformed", message)
     approvers, round = tuple(hold.rule.approvers), held_calls.round_of(params)
     return Wanted(call.caller, call.target.name, tool, arguments, hold.rule_name, approvers, round)
+
+
+async def _send_as_shown(call: Call, holds: Sequence[Hold]) -> None:
+    """The client's own text may hold digits or bytes that the approver does not see, and a server would."""
+    await replace_in_body(call, [ToolCall(hold.message, hold.arguments) for hold in holds if hold.arguments])
 
 
 async def _allow_round(approvals: Approvals, spent: approval_lists.Approval, round: str) -> None:

@@ -56,17 +56,15 @@ class Arguments(NamedTuple):
 
     async def replace(self, call: Call, replacements: Sequence[ToolCall]) -> Call:
         """Put these arguments in the body. Returns the call with the headers that repeat them."""
-        document = await call.body.document()
-        members, headers, names = members_of(call), Headers(call.headers), _parameter_headers(call)
+        await replace_in_body(call, replacements)
+        headers, names = Headers(call.headers), _parameter_headers(call)
+        needs_headers = (
+            headers.get(mcp.VERSION_HEADER) == mcp.STATELESS_VERSION and len(call.body.messages) == 1
+        )
         for name in names:
             headers.popall(name, None)
-        for each in replacements:
-            member = members[id(each.message)]
-            members[id(each.message)] = member | {"params": member["params"] | {"arguments": each.arguments}}
-            if names or (headers.get(mcp.VERSION_HEADER) == mcp.STATELESS_VERSION and len(members) == 1):
-                headers.update(await self._headers_for(call, each, names))
-        is_batch = isinstance(document, list)
-        call.body.replace(list(members.values()) if is_batch else members.popitem()[1])
+        for each in replacements if names or needs_headers else ():
+            headers.update(await self._headers_for(call, each, names))
         return call._replace(headers=headers)
 
     async def _headers_for(self, call: Call, each: ToolCall, given: Sequence[str]) -> Headers:
@@ -92,6 +90,14 @@ class Arguments(NamedTuple):
             return None
         entry = await pacing.run(json_skim.expand(json_skim.Raw(tools[tool].text), mcp.ENTRY_SHAPE))
         return entry.get("inputSchema")
+
+
+async def replace_in_body(call: Call, replacements: Sequence[ToolCall]) -> None:
+    is_batch, members = isinstance(await call.body.document(), list), members_of(call)
+    for each in replacements:
+        member = members[id(each.message)]
+        members[id(each.message)] = member | {"params": member["params"] | {"arguments": each.arguments}}
+    call.body.replace(list(members.values()) if is_batch else members.popitem()[1])
 
 
 def members_of(call: Call) -> dict[int, Json]:

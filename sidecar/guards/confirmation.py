@@ -149,6 +149,10 @@ class _Once:
     async def release(self) -> None:
         pass
 
+    async def restore(self) -> None:
+        with suppress(StoreDown):
+            await self.store.compare_and_set(self.key, _USED, self.unused, ANSWER_SECONDS)
+
 
 def _round_key(digest: str, round: str) -> str:
     return f"confirmed:v1:{hashlib.sha256(f'{digest} {round}'.encode()).hexdigest()}"

@@ -6,8 +6,9 @@ from collections.abc import Awaitable, Callable, Mapping
 
 from sidecar.auth import globs
 from sidecar.config import Config
+from sidecar.guards.arguments import members_of
 from sidecar.pipeline.call import Call, Hold, ResponseFilter
-from sidecar.protocol import json_skim, jsonrpc, mcp_compat, rejections
+from sidecar.protocol import json_skim, jsonrpc, mcp_compat, rejections, tool_arguments
 from sidecar.protocol.json_skim import TooManyValues
 from sidecar.protocol.jsonrpc import Json, RequestId
 from sidecar.protocol.refusal import Refusal
@@ -54,10 +55,8 @@ async def params_of(call: Call, hold: Hold) -> Json:
     if not hold.message.expects_answer:
         message = f"{hold.rule_name} lets this tool run only once a person agrees, so its call needs an id."
         raise Refusal(400, "malformed", message)
-    document = await call.body.document()
-    members = document if isinstance(document, list) else [document]
-    pairs = zip(call.body.messages, members, strict=True)
-    params: Json = next(member for message, member in pairs if message is hold.message)["params"]
+    await call.body.document()
+    params: Json = members_of(call)[id(hold.message)]["params"]
     return params
 
 
@@ -80,9 +79,7 @@ def is_stateless(params: Json) -> bool:
 
 def round_of(params: Json) -> str:
     """A digest of the `requestState` with which a retry answers a server. Empty for any other call."""
-    keys = params.written if isinstance(params, json_skim.RepeatedKeys) else params
-    states = [key for key in keys if len(key) <= len("requestState") and key.casefold() == "requeststate"]
-    if states not in ([], ["requestState"]) or params.keys().isdisjoint(ROUND_KEYS):
+    if tool_arguments.is_ambiguous(params, "requestState") or params.keys().isdisjoint(ROUND_KEYS):
         return ""
     return _state_digest(params.get("requestState"))
 

@@ -45,10 +45,13 @@ class LateResults(NamedTuple):
         while (found := await self.store.compare_and_set(key, old, new, seconds)) != old:
             old, new = found, _USED_TWICE
 
-    async def recall(self, name: list[object], *, forget: bool = False) -> CallOfResult:
+    async def recall(self, name: list[object], *, forget: bool = False) -> CallOfResult | None:
+        """None if no call has this name, and UNKNOWN if several have or the store is down."""
         key = self._key(name)
         with suppress(StoreDown):
-            if (found := await self.store.get(key)) not in (b"", _USED_TWICE):
+            if not (found := await self.store.get(key)):
+                return None
+            if found != _USED_TWICE:
                 if forget:
                     await self.store.compare_and_set(key, found, b"", 0)
                 fields = json.loads(found)

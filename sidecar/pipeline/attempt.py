@@ -1,7 +1,7 @@
 """The one way to reach a target. Calls, lists, probes and `sidecar check` all use it."""
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
 from sidecar.auth.callers import Caller
@@ -47,6 +47,7 @@ class Attempt:
         "_wanted",
         "before_move",
         "caller",
+        "if_unsent",
         "latency",
         "target",
     )
@@ -66,6 +67,8 @@ class Attempt:
         self.latency = 0.0
         # Told where the request goes after a failed connection, or "" for nowhere. False stops it.
         self.before_move: Callable[[str], Awaitable[bool]] | None = None
+        # Each is awaited if the request fails for want of a token or a connection, and cannot have run.
+        self.if_unsent: Sequence[Callable[[], Awaitable[None]]] = ()
         self._health = health
         self._clock = clock
         self._source = source
@@ -95,7 +98,7 @@ class Attempt:
 
     def stay(self) -> None:
         """The request may have run, so it must not go to another endpoint."""
-        self._may_move = False
+        self._may_move, self.if_unsent = False, ()
 
     async def check_breaker(self) -> None:
         """Refuse while every endpoint that could serve has an open breaker, unless elected as a trial."""
@@ -135,7 +138,11 @@ class Attempt:
     async def run(self, send: Callable[[Endpoint], Awaitable[_T]]) -> _T:
         """Call `send` with one endpoint after another, until one takes a connection."""
         if self.target.credentials.fetches_tokens:  # First, so that the wait is not taken for the target's.
-            await self.target.credentials.prepare(self.caller)
+            try:
+                await self.target.credentials.prepare(self.caller)
+            except (UpstreamError, Refusal):
+                await self._end_unsent()
+                raise
         gives_up_at = 0.0
         while True:
             endpoint = self._endpoint or await self.choose()
@@ -144,13 +151,17 @@ class Attempt:
                 return await send(endpoint)
             except UpstreamError as error:
                 self._got_no_reply(error)
+                if not isinstance(error, ConnectFailed):
+                    self.if_unsent = ()
                 if not (self._may_move and isinstance(error, ConnectFailed)):
+                    await self._end_unsent()
                     raise
                 gives_up_at = gives_up_at or self._sent_at + _CONNECT_TIMEOUTS * self.target.connect_timeout
                 self._tried += (endpoint,)
                 other = await self._balance() if time.monotonic() <= gives_up_at else None
                 may_go = not self.before_move or await self.before_move(other.id if other else "")
                 if not (other and may_go):
+                    await self._end_unsent()
                     raise
                 self._endpoint = other
 
@@ -176,7 +187,7 @@ class Attempt:
     def got_reply(self, status: int) -> None:
         """Note that the target has begun to reply."""
         key, signal = self.endpoint.health_key, Signal.from_status(status)
-        self._may_move = False
+        self._may_move, self.if_unsent = False, ()
         self.latency = time.monotonic() - self._sent_at
         if status == 401 and not self.target.credentials.is_per_user:
             self._unreported = (Signal.ERROR, "rejected the gateway's credential with HTTP 401")
@@ -246,6 +257,11 @@ class Attempt:
     async def _is_elected(self, endpoint: Endpoint) -> bool:
         self._trial = await self._health.elect_trial(endpoint.health_key)
         return self._trial is not None
+
+    async def _end_unsent(self) -> None:
+        steps, self.if_unsent = self.if_unsent, ()
+        for step in steps:
+            await step()
 
     def _start(self, endpoint: Endpoint) -> None:
         self._waiting_since, self._sent_at = self._clock(), time.monotonic()

@@ -98,6 +98,7 @@ class Call(NamedTuple):
     client: ClientProfile = _NOT_KNOWN  # Known only where the gateway is the client's MCP server.
     conversation: str = ""  # As in an `McpRequest`.
     holds: tuple[Hold, ...] = ()
+    before_send: tuple[Callable[[], Awaitable[None]], ...] = ()  # For after the limits. Each may refuse.
 
     def path_qs(self, url: TargetUrl) -> str:
         """The path and query to request from the endpoint with this URL."""

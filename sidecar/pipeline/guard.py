@@ -44,13 +44,16 @@ class Finding(NamedTuple):
 
 
 class Permit(Protocol):
-    """A person's agreement to one call. Exactly one of its methods ends it."""
+    """A person's agreement to one call. It ends with either `spend` or `release`."""
 
     async def spend(self) -> None:
         """The breaker and the limits have let the call through. Raise a `Refusal` if it must not be sent."""
 
     async def release(self) -> None:
         """The call will not be sent."""
+
+    async def restore(self) -> None:
+        """It was spent, but the call failed before any of it reached the target."""
 
 
 class Held(Protocol):

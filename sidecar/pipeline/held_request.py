@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 CHECK_SECONDS = 1.0
 PROGRESS_SECONDS = 2.0
+_CHECKS_AT_ONCE = 50  # With more requests waiting, each asks the store less often.
 _PROGRESS_STEP = 1e-6  # Progress must increase, and the server's own is still to come.
 _PURPOSE = "confirmation question"
 _DECISIVE_SETTINGS = ("rules", "hooks", "groups", "toolsets")
@@ -70,14 +71,14 @@ class HeldRequest:
     async def pause(self, until: float, progress: Sequence[tuple[object, str]]) -> bool:
         if self._now() >= until or not self._holding.take_place(self):
             return False
-        if progress and (not self._reports or self._now() - self._last_write >= PROGRESS_SECONDS * 0.9):
-            self._reports += 1
-            for token, text in progress:
-                params = {"progressToken": token, "progress": self._reports * _PROGRESS_STEP, "message": text}
-                if not await self._send(jsonrpc.notification(mcp.PROGRESS, params)) and self.call.sse_stream:
-                    return False  # Its stream has gone with another replica.
-        await self._sleep(until)
-        return not self._is_draining and self._is_judged_the_same()
+        until = min(until, self._now() + CHECK_SECONDS * max(1, self._holding.waiting / _CHECKS_AT_ONCE))
+        while await self._report(progress):
+            is_woken = await self._sleep(until)
+            if self._is_draining or not self._is_judged_the_same():
+                break
+            if is_woken or self._now() >= until:
+                return True
+        return False
 
     async def why_not_askable(self) -> str | None:
         call = self.call
@@ -119,14 +120,27 @@ class HeldRequest:
             self._is_draining = True
             self.wake()
 
-    async def _sleep(self, until: float) -> None:
+    async def _report(self, progress: Sequence[tuple[object, str]]) -> bool:
+        """False if the call's HTTP+SSE stream has gone."""
+        if progress and (not self._reports or self._now() - self._last_write >= PROGRESS_SECONDS * 0.9):
+            self._reports += 1
+            for token, text in progress:
+                params = {"progressToken": token, "progress": self._reports * _PROGRESS_STEP, "message": text}
+                if not await self._send(jsonrpc.notification(mcp.PROGRESS, params)) and self.call.sse_stream:
+                    return False
+        return True
+
+    async def _sleep(self, until: float) -> bool:
+        """For a short time. True if it was woken."""
         interval = self.exchange.snapshot.config.sse_keep_alive
         if interval and self._now() - self._last_write >= interval and not self.call.sse_stream:
             self._write(sse.KEEP_ALIVE)
         with suppress(TimeoutError):
             async with asyncio.timeout_at(min(until, self._now() + CHECK_SECONDS)):
                 await self._woken.wait()
+        is_woken = self._woken.is_set()
         self._woken.clear()
+        return is_woken
 
     async def _send(self, message: Json) -> bool:
         if not self.call.sse_stream:

@@ -40,7 +40,9 @@ class McpAttempt:
             request = request._replace(send=partial(server.credentials.send, attempt.caller))
         if not server.endpoints.only:
             attempt.prefer(server.session_endpoint(attempt.caller))
-            request = _staying(request, attempt, server)
+            request = _keeping_session(_staying(request, attempt), attempt, server)
+        elif attempt.if_unsent:
+            request = _staying(request, attempt)
 
         async def send_to(endpoint: Endpoint) -> Json:
             try:
@@ -55,16 +57,22 @@ class McpAttempt:
         return await attempt.run(send_to)
 
 
-def _staying(request: McpRequest, attempt: "Attempt", server: McpServer) -> McpRequest:
-    """A request stays at the endpoint that accepts it, and a caller at one that keeps a session."""
+def _staying(request: McpRequest, attempt: "Attempt") -> McpRequest:
+    """A request stays at the endpoint that accepts it."""
 
     def accepted() -> None:
         attempt.stay()  # A backend may connect again for it, and that failure must not move it.
         request.accepted()
+
+    return request._replace(accepted=accepted)
+
+
+def _keeping_session(request: McpRequest, attempt: "Attempt", server: McpServer) -> McpRequest:
+    """A caller stays at an endpoint that keeps a session."""
 
     def in_session() -> None:
         server.note_session(attempt.caller, attempt.endpoint)
         if request.in_session:
             request.in_session()
 
-    return request._replace(accepted=accepted, in_session=in_session)
+    return request._replace(in_session=in_session)

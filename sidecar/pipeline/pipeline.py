@@ -98,6 +98,8 @@ class Pipeline:
         if not call.cancels:  # Before the limits, so that a call which the breaker refuses uses no quota.
             await attempt.check_breaker()
         await self._admission.admit(exchange, call.exempt, call)
+        for step in call.before_send:
+            await step()
         return call, attempt
 
     async def _admit_held(self, exchange: Exchange, call: Call) -> tuple[Call, Attempt]:
@@ -106,10 +108,11 @@ class Pipeline:
         try:
             with self.holding.hold(exchange, call, permits) as held:
                 call = await exchange.snapshot.guards[call.target].on_hold(call, held)
-            admitted = await self.admit(exchange, call, is_guarded=True)
+            call, attempt = await self.admit(exchange, call, is_guarded=True)
+            attempt.if_unsent = [permit.restore for permit in permits]
             while permits:
                 await permits.pop(0).spend()
-            return admitted
+            return call, attempt
         finally:
             for permit in permits:
                 await permit.release()

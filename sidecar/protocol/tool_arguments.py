@@ -79,6 +79,12 @@ def _check_keys(fields: Json) -> None:
         seen.add(folded)
 
 
+def is_ambiguous(fields: Json, name: str) -> bool:
+    """Whether this key is given twice, or in another letter case."""
+    keys = fields.written if isinstance(fields, RepeatedKeys) else fields
+    return [key for key in keys if len(key) <= len(name) and fold(key) == name.lower()] not in ([], [name])
+
+
 def fold(key: str) -> str:
     """The same for all keys that a parser which ignores letter case may take for one."""
     return key.lower() if key.isascii() else key.replace("\u0130", "i").upper().casefold()

@@ -103,7 +103,7 @@ class ApprovalsApi:
                 exchange.caller, id, approves=decision == "approve", comment=comment
             )
         details = {"id": id, "user": decided.user, "server": decided.server, "tool": decided.tool}
-        details |= {"rule": decided.rule, "comment": comment}
+        details |= {"keyId": decided.key_id, "rule": decided.rule, "comment": comment}
         try:
             await self._changes.write(exchange, decision, details)
             with _reading():
@@ -123,7 +123,7 @@ class ApprovalsApi:
     async def _shown(self, exchange: Exchange, page: Sequence[Approval]) -> list[Shown]:
         still_open = [each for each in page if each.is_open]
         exchange.reserve_reply(3 * sum(each.size for each in still_open))
-        arguments = await self._lists.get_arguments(each.id for each in still_open)
+        arguments = await self._lists.get_arguments(still_open)
         objections = (approvals.objection(exchange.caller, each) for each in page)
         return [
             Shown(each, arguments.get(each.id), refusal.message if refusal else None)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from unittest.mock import AsyncMock
 
 import pytest
 from aiohttp import web
@@ -268,3 +269,19 @@ async def test_a_long_wait_with_no_progress_has_keep_alives(start, monkeypatch):
     await stream.wait_for_comments(2)
     await decide(gateway, await next_pending(gateway))
     assert await response_on(stream) == rpc.result(DONE["result"])
+
+
+async def test_many_held_calls_ask_the_store_no_more_often_than_a_few(start, server, monkeypatch):
+    """Here they never would, so the progress and the decision that follow do not come from a check."""
+    monkeypatch.setattr("sidecar.pipeline.held_request.CHECK_SECONDS", 0.01)
+    monkeypatch.setattr("sidecar.pipeline.held_request.PROGRESS_SECONDS", 0.01)
+    monkeypatch.setattr("sidecar.pipeline.held_request._CHECKS_AT_ONCE", 1e-6)
+    gateway = await start(wait=LONG)
+    approvals = gateway.replica.snapshot.controls.approvals
+    monkeypatch.setattr(approvals, "request", AsyncMock(wraps=approvals.request))
+    stream, id = await hold(gateway)
+    for _ in range(3):
+        await id_in_progress(stream)
+    assert approvals.request.await_count == 1
+    await decide(gateway, id)
+    assert (await response_on(stream))["result"] == DONE["result"]

@@ -207,9 +207,29 @@ async def test_large_arguments_are_shown_whole_in_pages_or_refused(start, server
     shown = [each["arguments"] for each in first["approvals"] + second["approvals"]]
     assert sorted(shown, key=lambda each: each["n"]) == large
     await call(gateway, large[0])
-    for size in (200_000, 2_000_000):
-        assert reason_of(await call(gateway, {"text": "x" * size})) == "too_large"
+    assert reason_of(await call(gateway, {"text": "x" * 2**20})) == "too_large"
     assert [each["arguments"] for each in server.calls] == large[:1]
+
+
+async def test_very_large_arguments_take_several_places_and_give_them_back(start, server, monkeypatch):
+    monkeypatch.setattr(approvals, "MAX_OPEN_PER_USER", 9)
+    monkeypatch.setattr(approval_lists, "MAX_OPEN", 9)
+    gateway, large = await start(), {"text": ("x" * 126 + "€") * 7500}
+    await approved(gateway, large)
+    assert [each["arguments"] for each in await listed(gateway)] == [large]
+    assert reason_of(await call(gateway, {"text": "x" * 200_000})) == "too_many_approvals"
+    assert reason_of(await call(gateway, {"text": "x" * 200_000}, key=CAROL)) == "approvals_full"
+    await call(gateway, large)
+    assert [each["arguments"] for each in server.calls] == [large]
+    assert pending_id(await call(gateway, large)) and pending_id(await call(gateway))
+
+
+async def test_a_decision_names_the_key_that_called_so_that_its_maker_can_be_found(start):
+    gateway = await start()
+    issued = await admin_client.create(gateway, "keys", user="bot", groups=["team"])
+    await approved(gateway, key=issued["key"])
+    details = {each["action"]: each["details"] for each in await admin_client.listed(gateway, "changes")}
+    assert details["approve"]["keyId"] == details["createKey"]["keyId"]
 
 
 async def test_a_batch_runs_when_all_of_it_is_approved_and_never_one_call_twice(start, server):

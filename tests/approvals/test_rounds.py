@@ -3,10 +3,11 @@
 import pytest
 from aiohttp import web
 
-from tests.approvals.people import decide, pending_id
+from sidecar.auth.approvals import MAX_ROUNDS
+from tests.approvals.people import decide, listed, pending_id
 from tests.support import rpc
 from tests.support.gateway import SERVER
-from tests.support.two_way import ACCEPT, FORM, send_stateless
+from tests.support.two_way import ACCEPT, FORM, open_session, send_stateless
 
 ROUTES = [(SERVER, ""), ("/mcp", "search_")]
 
@@ -73,3 +74,30 @@ async def test_it_finishes_on_any_replica_and_no_state_runs_more(
     for earlier in (asked, again):
         await send_stateless(first, message, path, **answering(earlier))
     assert len(server.calls) == 3
+
+
+@pytest.mark.parametrize(("seconds", "rounds"), [(500, 2), (0, MAX_ROUNDS)])
+async def test_rounds_cannot_keep_an_approval_for_ever(start, server, clock, seconds, rounds):
+    gateway = await start(approvals={"expiresIn": 500})
+    message, server.rounds = rpc.call("delete"), 1000
+    await decide(gateway, pending_id(await send_stateless(gateway, message, SERVER)))
+    response = await send_stateless(gateway, message, SERVER)
+    for _ in range(rounds + 1):
+        clock.advance(seconds)
+        response = await send_stateless(gateway, message, SERVER, **answering(response))
+    assert pending_id(response)
+    assert len(server.calls) == 1 + rounds
+
+
+async def test_a_later_round_that_could_not_connect_does_not_give_back_the_first(start, server, target):
+    """For a client with a session, the gateway makes the rounds itself, within one request."""
+    gateway = await start()
+    session = await open_session(gateway, path="/mcp")
+    message = rpc.call("search_delete")
+    await decide(gateway, pending_id((await gateway.post("/mcp", message, headers=session)).json))
+    stream = await gateway.stream("/mcp", message, headers=session)
+    question = (await stream.next()).json
+    await target.close()
+    await gateway.post("/mcp", rpc.result(ACCEPT, question["id"]), headers=session)
+    assert "error" in (await stream.next()).json
+    assert [each["state"] for each in await listed(gateway)] == ["used"]

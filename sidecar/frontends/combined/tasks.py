@@ -87,7 +87,10 @@ class Tasks:
             except (TimeoutError, UpstreamError, Refusal):
                 unavailable.add(home.server.name)
                 return None
-            return task if isinstance(task, dict) and "taskId" in task else None
+            if not (isinstance(task, dict) and "taskId" in task):
+                return None
+            # No guard sees this reply, so the outcome is left to `tasks/result`.
+            return {key: each for key, each in task.items() if key not in ("result", "error")}
 
         found = await asyncio.gather(*(state(task_id) for _, task_id in page), return_exceptions=True)
         if error := next((each for each in found if isinstance(each, BaseException)), None):
