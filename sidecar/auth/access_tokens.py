@@ -3,6 +3,7 @@
 One is its own content, encrypted under `encryptionKey`, so any replica checks it with no lookup.
 """
 
+import re
 from functools import partial
 from typing import NamedTuple
 
@@ -19,6 +20,9 @@ from sidecar.protocol.refusal import Refusal
 PREFIX = "sca_"
 MAX_SECONDS = 15 * 60
 MAX_CLAIMS_BYTES = 3072  # Common proxies refuse a header of more than 8 KiB.
+
+# A user lets a client call targets for them. It must not also administer the gateway, or decide approvals.
+is_for_clients = re.compile(r"/(?:mcp|a2a|connect|v1/mcp|v1/agents)(?:/|$)").match
 
 
 class _Opened(NamedTuple):
@@ -52,6 +56,11 @@ class AccessTokens:
             raise invalid("it has expired")
         if self._sign_ins.has_ended(token.caller.sign_in):
             raise invalid("its sign-in has ended")
+        if not is_for_clients(path):
+            message = (
+                "A client's access token opens only servers and agents. Use a key, or sign in at /console."
+            )
+            raise Refusal(403, "forbidden", message)
         if token.route and token.route != route_of(path):
             raise invalid("it is meant for another resource")
         return token.caller
@@ -73,8 +82,9 @@ class AccessTokens:
         if content is None:
             raise invalid("this gateway did not issue it")
         sign_in, route, expires_at, claims, essentials = content
+        key_id = fingerprints.key_id(sign_in)  # Not the token's, or a refresh would escape a block on it.
         caller = self._issuer.caller(claims | essentials).with_token(
-            fingerprints.key_id(text), claims, partial(self._sign_ins.provider_token, sign_in)
+            key_id, claims, partial(self._sign_ins.provider_token, sign_in)
         )
         caller.sign_in = sign_in
         return _Opened(caller, route, expires_at)

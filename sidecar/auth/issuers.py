@@ -26,6 +26,7 @@ class Issuer:
         self.settings = settings
         self.keys = keys
         self._is_first = name == names[0]
+        self._has_short_ids = self._is_first and bool(config.issuers)
         self._is_one_of_several = len(names) > 1
         self._groups = groups
         self._approvers = {group for rule in config.rules for group in rule.approvers}
@@ -69,8 +70,11 @@ class Issuer:
         return all(_claim(claims, name) is not None for name in wanted)
 
     def _id(self, subject: str) -> str:
-        # The first issuer's form is the released one. The part before the first colon is the issuer's alone.
-        return f"jwt:{subject}" if self._is_first else f"jwt@{quote(self.name, safe='')}:{subject}"
+        """The short form is the released one, and belongs to the first issuer under `jwt`.
+
+        If `login` alone had it, an issuer added there later would take over what its users have stored.
+        """
+        return f"jwt:{subject}" if self._has_short_ids else f"jwt@{quote(self.name, safe='')}:{subject}"
 
     def _groups_of(self, claims: Claims) -> list[Group]:
         claim = self.settings.groups_claim

@@ -24,7 +24,7 @@ class SignIn(NamedTuple):
     user: str  # A `Caller.id`.
     issuer: str
     client: str  # The digest of the client's id.
-    route: str  # What its tokens are for. "" is every route.
+    route: str  # What its tokens are for. "" is every target.
     began_at: float
     used_at: float
 
@@ -34,7 +34,7 @@ class SignIn(NamedTuple):
 
     # From the provider.
     claims: Claims
-    id_claims: Claims  # Those of its latest ID token.
+    id_claims: Claims  # Those of its latest ID token that userinfo has not replaced since.
     provider_access_token: str
     provider_refresh_token: str
     provider_expires_at: float

@@ -1,7 +1,7 @@
 """The schema of sign-in through the company's OpenID provider."""
 
 from sidecar.config.issuers import ClaimsConfig, IssuerUrl, Scopes
-from sidecar.config.values import Name, NonEmptySecret
+from sidecar.config.values import Listed, Name, NonEmptySecret
 
 
 class LoginConfig(ClaimsConfig):
@@ -15,3 +15,5 @@ class LoginConfig(ClaimsConfig):
     """Scopes to ask the provider for."""
     allow_private_client_ids: bool = False
     """Fetch clients' metadata documents from private addresses too."""
+    redirect_schemes: Listed[Name] = ("cursor", "vscode", "vscode-insiders", "windsurf", "*.*")
+    """Patterns for the applications' own URI schemes that a client may redirect to."""

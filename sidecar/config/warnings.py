@@ -25,7 +25,8 @@ def add_warnings(config: Config, document: Any, report: Report, *, has_every_use
     else:
         report.warn(("users", "file"), "holds secrets, so it was not read or checked")
     _check_subjects(config, report)
-    _check_login(config, report)
+    _check_login_subjects(config, report)
+    _check_redirects(config, report)
     _check_groups(config, document, report)
     add_rule_warnings(config, report)
     _check_command_variables(document, report)
@@ -69,10 +70,27 @@ def _check_secrets(config: Config, report: Report) -> None:
             report.warn((key,), "is short enough to guess; make one with `openssl rand -hex 32`")
 
 
-def _check_login(config: Config, report: Report) -> None:
-    if config.login and not is_secure_url(config.public_url or ""):
+def _check_redirects(config: Config, report: Report) -> None:
+    if is_secure_url(config.public_url or ""):
+        return
+    if config.login:
         report.warn(
             ("publicUrl",), "is not https, so tokens travel in the clear and clients may refuse login"
+        )
+    elif any(each.oauth and each.oauth.grant == "authorization_code" for each in config.mcp_servers.values()):
+        report.warn(("publicUrl",), "is not https, so codes travel in the clear and issuers may refuse oauth")
+
+
+def _check_login_subjects(config: Config, report: Report) -> None:
+    if not (config.login and config.issuers):
+        return
+    first = config.issuers[0].issuer
+    unclear = [user.name for user in config.users.inline if user.subject and not user.issuer]
+    if unclear and first != config.login.issuer:
+        report.warn(
+            ("users",),
+            f"an entry with a subject and no issuer, such as {unclear[0]}, belongs to {first} and "
+            "not to login; give each its issuer",
         )
 
 

@@ -4,6 +4,11 @@ import asyncio
 import errno
 import re
 import socket
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
 from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address
 from typing import Any
 
@@ -14,6 +19,9 @@ SHORTAGE_ERRNOS = frozenset([errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL, er
 _NEXT_ADDRESS_SECONDS = 0.25  # RFC 8305's delay before the next address is tried beside the last.
 _NAT64 = IPv6Network("64:ff9b::/96")
 _ERROR_NUMBER = re.compile(r"\[Errno ([0-9]+)\]")
+
+_is_strangers_name = ContextVar("is_strangers_name", default=False)
+_strangers_threads = ThreadPoolExecutor(32, "sidecar-lookup")  # Each starts only when it is needed.
 
 
 class PrivateAddress(OSError):
@@ -61,6 +69,19 @@ async def resolve(host: str, port: int, *, public_only: bool = False) -> list[An
     return addresses
 
 
+@contextmanager
+def names_of_strangers() -> Iterator[None]:
+    """Within it, lookups have threads of their own.
+
+    Whoever chooses a name can keep its server silent, and uvloop looks up only two names at a time.
+    """
+    token = _is_strangers_name.set(True)
+    try:
+        yield
+    finally:
+        _is_strangers_name.reset(token)
+
+
 def is_public(text: str) -> bool:
     address = ip_address(text)
     if isinstance(address, IPv6Address):  # These forms reach the IPv4 address that they hold.
@@ -74,7 +95,12 @@ async def _look_up(host: str, port: int) -> list[Any]:
     try:
         ip_address(host)
     except ValueError:
-        return await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        loop = asyncio.get_running_loop()
+        if _is_strangers_name.get():
+            # As bytes, since a name that IDNA refuses would raise an error other than OSError.
+            look_up = partial(socket.getaddrinfo, host.encode(), port, type=socket.SOCK_STREAM)
+            return await loop.run_in_executor(_strangers_threads, look_up)
+        return await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM)
     # An address needs no lookup, so it does not wait for a thread that slow lookups may be holding.
     return socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_NUMERICHOST)
 

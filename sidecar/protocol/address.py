@@ -11,7 +11,13 @@ _URL_CHARACTERS = "%/:@!$&'()*+,;=?[]~"
 _NONSTANDARD_DOT = re.compile(r"%c0%ae|%e0%80%ae|%u002e", re.IGNORECASE)
 _NONSTANDARD_SLASH = re.compile(r"\\|%c0%af|%c1%9c|%u002f|%u005c", re.IGNORECASE)
 _PARENT_SEGMENT = re.compile(r"(?:^|/)\.\.[\x00- ]*(?:$|[/;?#])")
+_DOT_SEGMENT = re.compile(r"/(?:\.|%2e){1,2}(?:/|$)", re.IGNORECASE)
 _MAX_DECODINGS = 8
+
+
+def has_dot_segment(path: str) -> bool:
+    """Whether a browser would take it for a shorter path."""
+    return bool(_DOT_SEGMENT.search(path))
 
 
 def escapes_root(subpath: str) -> bool:

@@ -3,6 +3,8 @@
 import re
 from urllib.parse import quote
 
+from sidecar.auth import access_tokens
+from sidecar.auth.authenticator import presented_key
 from sidecar.config import Config
 from sidecar.frontends.mcp_sse import POST_PREFIX
 from sidecar.pipeline.exchange import Exchange
@@ -22,7 +24,9 @@ def challenge(exchange: Exchange) -> str:
     # Clients sign in at the first issuer, which might refuse the scopes of another.
     scopes = next(iter(servers.values()))
     scope = f', scope="{" ".join(scopes)}"' if scopes else ""
-    return f'Bearer resource_metadata="{quote(url, safe="%/:@[]", errors="replace")}"{scope}'
+    is_own_token = (presented_key(exchange.request.headers) or "").startswith(access_tokens.PREFIX)
+    error = ', error="invalid_token"' if is_own_token else ""
+    return f'Bearer resource_metadata="{quote(url, safe="%/:@[]", errors="replace")}"{scope}{error}'
 
 
 async def serve(exchange: Exchange, resource: str) -> None:

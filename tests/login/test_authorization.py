@@ -43,6 +43,27 @@ def test_a_public_url_without_https_is_warned_of(url, count):
     assert str(loaded.warnings).count("is not https") == count
 
 
+def test_accounts_at_a_public_url_without_https_are_warned_of():
+    servers = {"tracker": {"url": "https://tracker.example/mcp", "oauth": {}}}
+    keys = {"publicUrl": "http://gateway.example", "encryptionKey": "k" * 32, "mcpServers": servers}
+    assert "issuers may refuse" in str(from_mapping(keys).warnings)
+
+
+async def test_a_reload_can_add_login_and_interrupts_no_sign_in(start_site, target):
+    site = await start_site()
+    client, [gateway] = site.client(), site.replicas
+    gateway.reload(target.url, **{name: value for name, value in site.keys.items() if name != "login"})
+    assert (await client.register()).status == 404
+    gateway.reload(target.url, **site.keys)
+    callback = await client.callback_url()
+    gateway.reload(target.url, **site.keys)
+    tokens = (
+        await client.redeem(query_of((await client.send("GET", callback)).headers["Location"])["code"])
+    ).json
+    gateway.reload(target.url, **site.keys)
+    assert [(await step(tokens)).status for step in (client.call, client.refresh)] == [200, 200]
+
+
 async def test_without_login_there_are_no_such_routes(gateway):
     for path in ("/.well-known/oauth-authorization-server", "/oauth/authorize", "/oauth/login"):
         assert (await gateway.get(path)).status == 404
@@ -69,6 +90,7 @@ async def test_the_consent_page_shows_the_name_as_text_and_where_it_redirects(cl
     page = await client.consent_page(redirect_uri=None)
     assert "&lt;b&gt;Editor&lt;/b&gt;" in page.text
     assert "whoever runs <strong>app.example</strong>" in page.text
+    assert "openid profile email offline_access" in page.text
     assert "frame-ancestors 'none'" in page.headers["Content-Security-Policy"]
     assert not any("sidecar-login" in cookie for cookie in page.headers.getall("Set-Cookie"))
 
@@ -86,6 +108,14 @@ async def test_a_user_who_denies_is_sent_back_without_a_code(client):
     assert (answer["error"], answer["iss"], "code" in answer) == ("access_denied", client.url, False)
 
 
+@pytest.mark.parametrize("uri", ["https://app.example/back", "cursor://app/back"])
+async def test_a_user_who_denies_another_site_or_application_is_not_taken_there(client, uri):
+    await client.register(redirect_uris=[uri])
+    page = await client.decide("deny", redirect_uri=uri)
+    assert "Location" not in page.headers
+    assert way_back(page)["error"] == "access_denied"
+
+
 async def test_a_bad_request_is_shown_and_never_redirected(client):
     for changes, error in [
         ({"code_challenge": None}, "invalid_request"),
@@ -95,6 +125,8 @@ async def test_a_bad_request_is_shown_and_never_redirected(client):
         ({"resource": "https://other.example/mcp"}, "invalid_target"),
         ({"resource": f"{client.url}0/mcp"}, "invalid_target"),
         ({"resource": f"{client.url}/mcp#part"}, "invalid_target"),
+        ({"resource": f"{client.url}/admin/api"}, "invalid_target"),
+        ({"resource": f"{client.url}/v1/approvals"}, "invalid_target"),
     ]:
         page = await client.consent_page(**changes)
         assert (page.status, way_back(page)["error"]) == (400, error), changes
@@ -192,11 +224,12 @@ async def test_a_token_works_only_at_its_resource_and_for_15_minutes(client, clo
     clock.advance(899)
     assert (await client.call(tokens)).status == 200
     clock.advance(1)
-    assert (await client.call(tokens)).status == 401
+    expired = await client.call(tokens)
+    assert (expired.status, 'error="invalid_token"' in expired.headers["WWW-Authenticate"]) == (401, True)
 
 
-async def test_a_client_that_names_no_resource_is_shown_as_asking_for_everything(client):
-    assert "Everything at" in (await client.consent_page(resource=None)).text
+async def test_a_client_that_names_no_resource_is_shown_as_asking_for_every_target(client):
+    assert "Every server and agent at" in (await client.consent_page(resource=None)).text
     tokens = await client.sign_in(resource=None)
     assert (await client.call(tokens, AGENT)).status == 200
     narrowed = (await client.refresh(tokens, resource=client.url + SERVER)).json
@@ -222,6 +255,10 @@ async def test_a_malformed_token_request_gets_an_oauth_error(client):
     assert_refused(await client.send("POST", "/oauth/token", data=b"code=1&code=\xff"), "invalid_request")
     for token in ("scr_", "scr_a.b.c", "scr_é.é.é", f"scr_{'a' * 2000}.b.c"):
         assert_refused(await client.refresh({"refresh_token": token}))
+
+
+async def test_an_empty_field_counts_as_left_out(client):
+    assert (await client.redeem(await client.code(), redirect_uri="", resource="")).status == 200
 
 
 async def test_browser_clients_may_call_the_endpoints_but_not_read_the_pages(start_site):

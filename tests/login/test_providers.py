@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from sidecar.server.login import provider as provider_module
+from sidecar.auth import offline_access
 from tests.support.issuer import SigningKey
 from tests.support.oauth_client import query_of
 
@@ -49,6 +49,7 @@ async def test_an_id_token_must_be_the_providers_for_this_client_and_this_visit(
         {"key": SigningKey()},
         {"iss": "https://other.example"},
         {"aud": "another client"},
+        {"aud": "another client", "azp": "gateway"},
         {"aud": ["gateway", "another client"], "azp": "another client"},
         {"nonce": "of another visit"},
         {"nonce": None},
@@ -69,6 +70,15 @@ async def test_groups_that_only_userinfo_has_are_read_at_each_refresh(scripted):
     scripted.has_userinfo()
     assert "names no group" in (await scripted.client.refresh(tokens)).text
     assert [each.body for each in scripted.issuer.arrivals if each.path == "/token"][-1].endswith(b"token=r")
+
+
+async def test_the_groups_of_an_old_id_token_do_not_come_back(scripted):
+    scripted.has_userinfo(groups=["team"])
+    tokens = await scripted.sign_in(groups=["team"])
+    scripted.documents["/token"] = {"access_token": "b"}
+    tokens = (await scripted.client.refresh(tokens)).json
+    scripted.has_userinfo()  # Many providers leave out a claim that is empty.
+    assert "names no group" in (await scripted.client.refresh(tokens)).text
 
 
 async def test_userinfo_about_another_user_is_not_believed(scripted):
@@ -101,7 +111,7 @@ async def test_a_provider_that_takes_the_secret_only_in_the_form(scripted):
 
 async def test_metadata_that_would_send_the_secret_over_plain_http_is_not_used(scripted, caplog):
     scripted.metadata["token_endpoint"] = "http://provider.invalid/token"
-    assert (await scripted.client.decide()).status == 503
+    assert (await scripted.client.consent_page()).status == 503
     assert "token_endpoint is not HTTPS" in caplog.text
 
 
@@ -129,7 +139,7 @@ async def test_a_refresh_token_is_asked_for_as_openid_says(client, provider):
 
 
 async def test_google_is_asked_for_a_refresh_token_in_its_own_way(scripted, issuer, monkeypatch):
-    monkeypatch.setattr(provider_module, "_GOOGLE", issuer.url)
+    monkeypatch.setattr(offline_access, "GOOGLE", issuer.url)
     scripted.metadata["scopes_supported"] = ["openid", "email", "profile"]
     asked = query_of((await scripted.client.decide()).headers["Location"])
     assert (asked["scope"], asked["access_type"], asked["prompt"]) == (
@@ -140,6 +150,6 @@ async def test_google_is_asked_for_a_refresh_token_in_its_own_way(scripted, issu
 
 
 async def test_entra_id_is_not_made_to_ask_for_consent(scripted, monkeypatch):
-    monkeypatch.setattr(provider_module, "_ENTRA_HOSTS", ("127.0.0.1",))
+    monkeypatch.setattr(offline_access, "_ENTRA_HOSTS", ("127.0.0.1",))
     asked = query_of((await scripted.client.decide()).headers["Location"])
     assert "offline_access" in asked["scope"] and "prompt" not in asked

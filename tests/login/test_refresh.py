@@ -2,11 +2,15 @@
 
 import asyncio
 import logging
+import time
 
+import aiohttp
 import pytest
 
 from sidecar.auth import sign_ins
 from sidecar.server.login import refresh
+from tests.support.gateway import configuration
+from tests.support.processes import GatewayProcess
 from tests.support.waiting import forever, wait_until
 
 
@@ -141,15 +145,28 @@ async def test_a_client_that_hangs_up_may_try_again_much_later(site, client, pro
     assert [request["status"] for request in provider.token_requests("refresh_token")] == [200, 200]
 
 
-async def test_another_replica_takes_over_from_one_that_died_refreshing(site, client, clock, monkeypatch):
+@pytest.mark.parametrize(("rotates", "status"), [(False, 200), (True, 400)])
+async def test_a_replica_is_killed_while_it_refreshes(
+    start_site, redis, provider, target, clock, monkeypatch, rotates, status
+):
     monkeypatch.setattr(refresh, "WAIT_SECONDS", 0)
+    clock.advance(time.time() - clock())
+    provider.configure(rotate=rotates)
+    site = await start_site(redis=redis, replicas=1)
+    client, other = site.client(), site.client()
     tokens = await client.sign_in()
-    stored = site.replicas[0].replica.snapshot.controls.sign_ins
-    lease = {"refreshing_until": clock() + refresh.LEASE_SECONDS}
-    await stored.change(refresh.RefreshToken.parse(tokens["refresh_token"]).sign_in, lambda _: lease)
-    assert (await client.refresh(tokens)).status == 503
-    clock.advance(refresh.LEASE_SECONDS)
-    assert (await client.refresh(tokens)).status == 200
+    with GatewayProcess(configuration(target.url, **site.keys)) as process:
+        other.url, other.id = process.url, client.id
+        provider.configure(hold="answer")
+        lost = asyncio.create_task(other.refresh(tokens))
+        await wait_until(lambda: provider.held)
+        process.kill()
+        with pytest.raises(aiohttp.ClientError):
+            await lost
+    provider.configure(hold=None)
+    assert [(await client.refresh(tokens)).status, (await client.call(tokens)).status] == [503, 200]
+    clock.advance(time.time() + refresh.LEASE_SECONDS - clock())
+    assert (await client.refresh(tokens)).status == status
 
 
 async def test_with_no_refresh_token_it_lasts_as_long_as_the_providers_token(client, provider, clock, caplog):
@@ -210,6 +227,18 @@ async def test_a_rollback_does_not_bring_back_a_revoked_sign_in(fleet, redis):
     assert await is_ended_everywhere(fleet, tokens)
     roll_back()
     assert {(await client.refresh(tokens)).error for _ in fleet.replicas} == {"invalid_grant"}
+
+
+async def test_whoever_uses_an_old_refresh_token_after_a_rollback_is_found_out(fleet, redis, provider):
+    provider.configure(rotate=False)  # One that rotates refuses the old token behind it.
+    client = fleet.client()
+    old = await client.sign_in()
+    roll_back = snapshot(fleet, redis)
+    current = (await client.refresh(old)).json
+    roll_back()
+    thiefs = (await client.refresh(old)).json
+    assert (await client.refresh(current)).error == "invalid_grant"
+    assert await is_ended_everywhere(fleet, thiefs)
 
 
 async def test_while_the_store_refuses_writes_tokens_work_and_none_is_lost(fleet, redis, provider):

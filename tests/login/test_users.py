@@ -4,7 +4,9 @@ import uuid
 
 import pytest
 
+from sidecar.config import from_mapping
 from tests.support.gateway import ALICE, SERVER
+from tests.support.visitor import SIGN_IN, Visitor
 
 GROUPS = {"team": {}, "ops": {"admin": True}, "leads": {}}
 APPROVE = [{"tools": ["search/deploy"], "action": "approve", "approvers": ["leads"]}]
@@ -28,12 +30,52 @@ async def test_the_user_is_the_same_as_by_jwt_from_that_issuer(start_site, provi
 
 
 async def test_another_issuer_keeps_its_ids_and_its_users_apart(start_site, site, issuer):
-    assert (await signed_in(site)).id == "jwt:carol"
-    with_jwt = await start_site(jwt=issuer.config)
+    before, with_jwt = await signed_in(site), await start_site(jwt=issuer.config)
     assert (await caller_of(with_jwt, issuer.token())).id == "jwt:carol"
-    assert (await signed_in(with_jwt)).id.startswith("jwt@")
+    assert before.id == (await signed_in(with_jwt)).id != "jwt:carol"
     metadata = (await with_jwt.replicas[0].get("/.well-known/oauth-protected-resource")).json
     assert metadata["authorization_servers"] == [with_jwt.url, issuer.url]
+
+
+@pytest.mark.parametrize(
+    ("jwt", "entry", "count"),
+    [("other", {}, 1), ("other", {"issuer": "https://id.example"}, 0), ("id", {}, 0)],
+)
+def test_a_subject_entry_that_may_be_meant_for_the_provider_is_warned_of(jwt, entry, count):
+    config = {
+        "publicUrl": "https://gateway.example",
+        "encryptionKey": "k" * 32,
+        "login": {"issuer": "https://id.example", "clientId": "gateway"},
+        "jwt": {"issuer": f"https://{jwt}.example", "audience": "gateway"},
+        "users": {"inline": [{"name": "carol", "subject": "carol", **entry}]},
+    }
+    assert str(from_mapping(config).warnings).count("not to login") == count
+
+
+async def test_a_client_cannot_administer_or_approve_for_its_user(start_site, provider):
+    provider.configure(accounts={"carol": {"groups": list(GROUPS)}})
+    site = await start_site(groups=GROUPS | {"ops": {"admin": "write"}}, rules=APPROVE)
+    [gateway], key = site.replicas, (await site.client().sign_in(resource=None))["access_token"]
+    assert (await gateway.get("/v1/mcp/servers", key=key)).status == 200
+    replies = [
+        await gateway.post("/admin/api/keys", {"user": "mine", "groups": ["ops"]}, key=key),
+        await gateway.get("/v1/approvals", key=key),
+        await gateway.post(f"/v1/approvals/{'0' * 32}", {"decision": "approve"}, key=key),
+    ]
+    assert [reply.status for reply in replies] == [403] * 3
+    page = await Visitor([gateway]).post(SIGN_IN, key=key)
+    assert (page.status, "access token" in page.text) == (403, True)
+
+
+async def test_a_block_on_a_key_id_holds_for_that_sign_in_after_a_refresh(start_site):
+    admin = {"name": "alice", "groups": ["team"], "apiKey": ALICE, "admin": "write"}
+    site = await start_site(users={"inline": [admin]})
+    client = site.client()
+    stolen, other = await client.sign_in(), await client.sign_in()
+    block = {"keyId": (await caller_of(site, stolen["access_token"])).key_id, "reason": "stolen"}
+    assert (await site.replicas[0].post("/admin/api/blocks", block)).status == 201
+    assert "blocked" in (await client.call((await client.refresh(stolen)).json)).text
+    assert "blocked" not in (await client.call(other)).text
 
 
 @pytest.mark.parametrize(("group_map", "groups"), [({}, ("team",)), ({"leads": "leads"}, ("team", "leads"))])

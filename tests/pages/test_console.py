@@ -12,16 +12,16 @@ from hypothesis import strategies as st
 from sidecar.server.console import arguments, client_settings
 from sidecar.server.pages.text import visible
 from tests.approvals import people
-from tests.pages.visitor import Visitor
 from tests.support.gateway import ALICE, BOB
 from tests.support.processes import CHECKOUT
+from tests.support.visitor import Visitor
 
 APPROVALS = "/console/approvals"
 AWKWARD = st.text('"\\{}[],:<& u0é\n\u202e\U000e0041', max_size=8)
 
 
 async def text_of(visitor, path):
-    reply = await visitor.get(path)
+    reply = await visitor.open(path)
     assert reply.status == 200, reply.status
     return reply.body.decode().partition("</head>")[2].partition("<script>")[0]
 
@@ -48,17 +48,17 @@ async def test_only_what_the_user_may_reach_is_listed(start_gateway, target):
         admin={"enabled": True},
     )
     await gateway.post("/admin/api/blocks", {"server": "blocked", "reason": "test"}, key=BOB)
-    page = await text_of(await Visitor(gateway).sign_in(ALICE), "/console?use=/mcp/secret")
+    page = await text_of(await Visitor([gateway]).sign_in(ALICE), "/console?use=/mcp/secret")
     assert names_in(page) == ["mine", "search", "planner"]
     assert f"{gateway.url}/mcp/secret" not in page and target.url not in page and ALICE not in page
     assert 'href="/admin"' not in page and APPROVALS not in page
-    assert 'href="/admin"' in await text_of(await Visitor(gateway).sign_in(BOB), "/console")
+    assert 'href="/admin"' in await text_of(await Visitor([gateway]).sign_in(BOB), "/console")
 
 
 async def test_a_long_list_comes_in_pages(start_gateway, target):
     names = [f"s{number:03}" for number in range(60)]
     gateway = await start_gateway(mcpServers={name: {"url": target.url} for name in names}, agents={})
-    visitor = await Visitor(gateway).sign_in(ALICE)
+    visitor = await Visitor([gateway]).sign_in(ALICE)
     pages = [names_in(await text_of(visitor, f"/console?page={each}")) for each in ("-1", "2", "9" * 5000)]
     assert pages == [names[:25], names[25:50], names[50:]]
     assert "Nothing matches" in (page := await text_of(visitor, "/console?q=%22%3E%3Cb%3E%ff"))
@@ -66,17 +66,17 @@ async def test_a_long_list_comes_in_pages(start_gateway, target):
 
 
 async def test_an_anonymous_caller_sees_the_console_but_no_approvals(start_gateway):
-    visitor = Visitor(await start_gateway(users={"anonymousGroup": "team"}))
+    visitor = Visitor([await start_gateway(users={"anonymousGroup": "team"})])
     page = await text_of(visitor, "/console")
     assert "No key is needed" in page and "Sign out" not in page
-    assert (await visitor.get(APPROVALS)).status == 303
+    assert (await visitor.open(APPROVALS)).status == 303
 
 
 async def test_usage_includes_the_limits_that_a_group_shares(start_gateway):
     gateway = await start_gateway(group={"limits": {"requestsPerHour": 9}})
     await gateway.call()
     await gateway.statuses(2, key=BOB)
-    page = await text_of(await Visitor(gateway).sign_in(ALICE), "/console")
+    page = await text_of(await Visitor([gateway]).sign_in(ALICE), "/console")
     words = " ".join(re.sub("<[^>]+>", "", page).split())
     assert "Today 1 · no limit This hour · all of team 3 of 9" in words
 
@@ -84,7 +84,7 @@ async def test_usage_includes_the_limits_that_a_group_shares(start_gateway):
 async def test_a_server_with_configured_tokens_links_to_its_consent_page(start_gateway):
     server = {"perUserAuth": {"consentUrl": "https://example.com/consent"}}
     gateway = await start_gateway(server=server, bob={"credentials": {"search": "token-of-bob"}})
-    alice, bob = [await text_of(await Visitor(gateway).sign_in(key), "/console") for key in (ALICE, BOB)]
+    alice, bob = [await text_of(await Visitor([gateway]).sign_in(key), "/console") for key in (ALICE, BOB)]
     assert 'href="https://example.com/consent?server=search"' in alice
     assert "Set by the operator" in bob and "token-of-bob" not in bob
 
@@ -106,25 +106,25 @@ def test_the_settings_for_a_sign_in_name_no_key():
 async def test_only_an_approver_other_than_the_caller_is_offered_a_decision(start_gateway):
     gateway = await start_gateway(**people.settings())
     id = people.pending_id(await people.call(gateway, {"path": "/etc"}, key=BOB))
-    caller, other, approver = [await Visitor(gateway).sign_in(key) for key in (BOB, ALICE, people.DAVE)]
+    caller, other, approver = [await Visitor([gateway]).sign_in(key) for key in (BOB, ALICE, people.DAVE)]
     pages = [await text_of(each, APPROVALS) for each in (caller, other, approver)]
     assert [("/etc" in page, 'value="approve"' in page) for page in pages] == [
         (True, False),
         (False, False),
         (True, True),
     ]
-    assert (await other.get(f"{APPROVALS}?id={id}")).status == 404
-    assert (await caller.submit(APPROVALS, id=id, decision="approve")).status == 403
-    assert (await approver.submit(APPROVALS, id=id, decision="approve", csrf="")).status == 403
-    assert (await approver.submit(APPROVALS, id=id)).status == 400
-    assert (await approver.submit(APPROVALS, id=id, decision="deny")).status == 303
-    assert (await approver.submit(APPROVALS, id=id, decision="approve")).status == 409
+    assert (await other.open(f"{APPROVALS}?id={id}")).status == 404
+    assert (await caller.post(APPROVALS, id=id, decision="approve")).status == 403
+    assert (await approver.post(APPROVALS, id=id, decision="approve", csrf="")).status == 403
+    assert (await approver.post(APPROVALS, id=id)).status == 400
+    assert (await approver.post(APPROVALS, id=id, decision="deny")).status == 303
+    assert (await approver.post(APPROVALS, id=id, decision="approve")).status == 409
 
 
 async def test_long_arguments_are_decided_only_where_all_of_them_are_shown(start_gateway):
     gateway = await start_gateway(**people.settings())
     id = people.pending_id(await people.call(gateway, {"a": "x" * 100_000, "z": "the end"}))
-    approver = await Visitor(gateway).sign_in(BOB)
+    approver = await Visitor([gateway]).sign_in(BOB)
     listed, alone = await text_of(approver, APPROVALS), await text_of(approver, f"{APPROVALS}?id={id}")
     assert 'value="approve"' not in listed and f"?id={id}" in listed
     assert 'value="approve"' in alone and "x" * 100_000 in alone and "the end" in alone

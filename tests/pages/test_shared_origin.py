@@ -4,8 +4,8 @@ import pytest
 
 from sidecar.protocol.headers import Headers, for_client
 from sidecar.server.pages import safe_next
-from tests.pages.visitor import SIGN_IN, Visitor
 from tests.support.gateway import AGENT, ALICE, SERVER
+from tests.support.visitor import SIGN_IN, Visitor
 
 
 @pytest.mark.parametrize("path", [SIGN_IN, "/console/sign-out"], ids=["page", "failure"])
@@ -26,19 +26,19 @@ async def test_a_page_checks_the_host(gateway):
 
 
 async def test_a_form_needs_this_browsers_token_and_the_gateways_origin(gateway):
-    visitor, other = Visitor(gateway), Visitor(gateway)
+    visitor, other = Visitor([gateway]), Visitor([gateway])
     before_sign_in = await visitor.token()
     refused = [
-        await visitor.submit(SIGN_IN, key=ALICE, csrf=""),
-        await visitor.submit(SIGN_IN, key=ALICE, csrf="é"),
-        await visitor.submit(SIGN_IN, key=ALICE, csrf=await other.token()),
-        await Visitor(gateway).submit(SIGN_IN, key=ALICE, csrf=before_sign_in),
-        await visitor.submit(SIGN_IN, {"Origin": "http://127.0.0.1:1"}, key=ALICE),
-        await visitor.submit(SIGN_IN, {"Origin": "null"}, key=ALICE),
-        await visitor.submit(SIGN_IN, {"Sec-Fetch-Site": "same-site"}, key=ALICE),
+        await visitor.post(SIGN_IN, key=ALICE, csrf=""),
+        await visitor.post(SIGN_IN, key=ALICE, csrf="é"),
+        await visitor.post(SIGN_IN, key=ALICE, csrf=await other.token()),
+        await Visitor([gateway]).post(SIGN_IN, key=ALICE, csrf=before_sign_in),
+        await visitor.post(SIGN_IN, {"Origin": "http://127.0.0.1:1"}, key=ALICE),
+        await visitor.post(SIGN_IN, {"Origin": "null"}, key=ALICE),
+        await visitor.post(SIGN_IN, {"Sec-Fetch-Site": "same-site"}, key=ALICE),
     ]
-    assert (await visitor.submit(SIGN_IN, {"Origin": gateway.url}, key=ALICE)).status == 303
-    refused.append(await visitor.submit("/console/sign-out", csrf=before_sign_in))
+    assert (await visitor.post(SIGN_IN, {"Origin": gateway.url}, key=ALICE)).status == 303
+    refused.append(await visitor.post("/console/sign-out", csrf=before_sign_in))
     assert {(reply.status, b"bad_form" in reply.body) for reply in refused} == {(403, True)}
     assert await visitor.is_signed_in()
 
@@ -47,7 +47,7 @@ async def test_a_form_needs_this_browsers_token_and_the_gateways_origin(gateway)
     ("body", "status"), [(b"a" * 40_000, 413), (b"&" * 200, 400), (b"a=1&a=2", 400), (b"\xff=%ff", 403)]
 )
 async def test_a_bad_form_gets_the_failed_page(gateway, body, status):
-    reply = await Visitor(gateway).request("POST", SIGN_IN, body)
+    reply = await gateway.request("POST", SIGN_IN, body, key=None)
     assert reply.status == status and b'role="alert"' in reply.body
 
 
@@ -71,12 +71,12 @@ def test_sign_in_leads_only_to_the_gateways_own_pages(path):
 
 
 async def test_sign_in_returns_to_the_page_with_its_query_under_the_prefix(start_gateway):
-    visitor = Visitor(await start_gateway(publicUrl="http://example.com/tools"))
+    visitor = Visitor([await start_gateway(publicUrl="http://example.com/tools")])
     for path in ("/tools/console?q=a%26b", "/console?q=a%26b"):
-        assert (await visitor.get(path)).headers[
+        assert (await visitor.open(path)).headers[
             "Location"
         ] == f"/tools{SIGN_IN}?next=%2Fconsole%3Fq%3Da%2526b"
-    reply = await visitor.submit(SIGN_IN, key=ALICE, next="/console?q=a%26b")
+    reply = await visitor.post(SIGN_IN, key=ALICE, next="/console?q=a%26b")
     assert reply.headers["Location"] == "/tools/console?q=a%26b"
 
 

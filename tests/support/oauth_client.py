@@ -63,7 +63,9 @@ class OAuthClient:
         return await self.send("GET", f"/oauth/authorize?{urlencode(_given(usual | changes))}")
 
     async def decide(self, decision="allow", **changes):
-        page = await self.consent_page(**changes)
+        return await self.submit(await self.consent_page(**changes), decision)
+
+    async def submit(self, page, decision):
         assert page.status == 200, page.text
         action = html.unescape(re.search(r'action="([^"]+)"', page.text)[1])
         form = {"decision": decision, "csrf": re.search(r'name="csrf" value="(\w+)"', page.text)[1]}

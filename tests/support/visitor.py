@@ -4,34 +4,49 @@ import itertools
 import re
 from urllib.parse import urlencode, urlsplit
 
+SIGN_IN = "/console/sign-in"
+
 
 class Visitor:
-    """Each request for a URL under `public_url` goes to the next of the gateways, as behind an Ingress."""
+    """Each request goes to the next of the gateways, as behind an Ingress at `public_url`."""
 
-    def __init__(self, gateways, public_url):
-        self.cookies = {}
+    def __init__(self, gateways, public_url="", cookies=()):
+        self.cookies = dict(cookies)
         self._gateways = itertools.cycle(gateways)
         self._public_url = public_url
 
-    async def open(self, url, *, key=None, form=None):
+    async def open(self, url, headers=None, *, key=None, form=None):
         path = url.removeprefix(self._public_url)
         assert path.startswith("/"), f"{url} is not the gateway's"
-        headers = {"Host": urlsplit(self._public_url).netloc}
-        headers["Cookie"] = "; ".join(f"{name}={value}" for name, value in self.cookies.items())
+        own = {"Cookie": "; ".join(map("=".join, self.cookies.items()))}
+        if self._public_url:
+            own["Host"] = urlsplit(self._public_url).netloc
         if form:
-            headers["Content-Type"] = "application/x-www-form-urlencoded"
+            own["Content-Type"] = "application/x-www-form-urlencoded"
         method, body = ("POST", urlencode(form).encode()) if form else ("GET", None)
-        reply = await next(self._gateways).request(method, path, body, key=key, headers=headers)
+        reply = await next(self._gateways).request(method, path, body, key=key, headers=own | (headers or {}))
         for cookie in reply.headers.getall("Set-Cookie", ()):
             name, _, value = cookie.partition(";")[0].partition("=")
             self.cookies[name] = value
+            if not value:
+                del self.cookies[name]
         return reply
 
-    async def post(self, path, **fields):
-        """Post a form, with the token that the gateway's pages give this browser."""
-        page = await self.open("/console/sign-in")
-        token = re.search(r'name="csrf" value="(\w+)"', page.text)[1]
-        return await self.open(path, form=fields | {"csrf": token})
+    async def token(self):
+        """The one that the gateway's pages give this browser for its forms."""
+        return re.search(r'name="csrf" value="(\w+)"', (await self.open(SIGN_IN)).text)[1]
+
+    async def post(self, path, headers=None, **fields):
+        if "csrf" not in fields:
+            fields["csrf"] = await self.token()
+        return await self.open(path, headers, form=fields)
 
     async def sign_in(self, key):
-        assert (await self.post("/console/sign-in", key=key)).status == 303
+        reply = await self.post(SIGN_IN, key=key)
+        assert reply.status == 303, reply.status
+        return self
+
+    async def is_signed_in(self):
+        reply = await self.open("/console")
+        assert reply.status in (200, 303), reply.status
+        return reply.status == 200

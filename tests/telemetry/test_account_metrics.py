@@ -82,7 +82,7 @@ async def test_sign_ins_count_with_the_providers_failures_apart_from_its_refusal
 
 async def test_a_provider_that_was_never_reached_counts_as_failed(start_with_login, dead_url):
     gateway, client = await start_with_login(dead_url)
-    assert (await client.decide()).status == 503
+    assert (await client.consent_page()).status == 503
     assert await counts(gateway, "event", "sign_in_events_total") == {"provider_failed": 1}
 
 

@@ -9,14 +9,13 @@ import re
 import secrets
 from collections import Counter
 from typing import NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 from sidecar.auth.jws import Claims
 from sidecar.auth.sign_ins import SignIn
 from sidecar.pipeline.exchange import Exchange
-from sidecar.protocol.address import is_loopback_name
 from sidecar.protocol.refusal import Refusal
-from sidecar.server.login import clients
+from sidecar.server.login import clients, redirect_uris
 from sidecar.server.login.client_documents import ClientDocuments
 from sidecar.server.login.clients import Client
 from sidecar.server.login.errors import OAuthError, error_fields, store_refusals
@@ -36,7 +35,6 @@ from sidecar.server.pages import (
 from sidecar.server.pages.sessions import admit
 
 VISIT_SECONDS = 600
-BROWSER_SESSION_SECONDS = 3600  # The provider is not asked again during one.
 MAX_STATE_LENGTH = 2048
 _PURPOSE = "login state 1"
 _CHALLENGE = re.compile(r"[\w-]{43}", re.ASCII)
@@ -69,12 +67,10 @@ class Authorization:
         client, request = await self._addressed(exchange, query)
         try:
             request = _complete(exchange, request, query)
-        except OAuthError as error:
-            # Anyone can register any address, so only the user may decide to go there (RFC 9700, 4.11.2).
-            await _show_failure(exchange, request, error)
+            scopes = await self._provider.scopes(offline=True)
+        except Refusal as refusal:
+            await self._fail(exchange, request, refusal)
             return
-        target = urlsplit(request.redirect_uri)
-        is_web = target.scheme == "https" and not is_loopback_name(target.hostname or "")
         await render(
             exchange,
             "login/consent.html",
@@ -82,23 +78,27 @@ class Authorization:
             name=client.name,
             publisher=urlsplit(client.id).hostname if clients.has_document(client.id) else None,
             redirect_uri=request.redirect_uri,
-            destination=_destination(request.redirect_uri),
-            is_local=not is_web,
+            destination=redirect_uris.destination(request.redirect_uri),
+            is_local=not redirect_uris.is_site(request.redirect_uri),
             resource=exchange.public_url + request.route,
             is_everything=not request.route,
             provider=urlsplit(self._provider.issuer.name).hostname,
-            query=exchange.request.query,
+            scopes=scopes,
+            # The form names the URI that was shown, as a client's document may have another by then.
+            query=urlencode(query | {"redirect_uri": request.redirect_uri}, errors="replace"),
         )
 
     async def decide(self, exchange: Exchange) -> None:
         form, query = await read_form(exchange), read_query(exchange)
         _, request = await self._addressed(exchange, query)
         request = _complete(exchange, request, query)
+        denial = OAuthError("access_denied", "The client was not allowed, and has been given nothing.")
         if form.get("decision") == "allow":
             await self._visit_provider(exchange, request, "")
-        else:
-            denial = OAuthError("access_denied", "The user did not allow this client.")
+        elif redirect_uris.is_loopback(request.redirect_uri):  # No stranger's site, and it waits for this.
             redirect(exchange, _answer(exchange, request, error_fields(denial)))
+        else:
+            await self._fail(exchange, request, denial)
 
     async def sign_in_browser(self, exchange: Exchange) -> None:
         await self._visit_provider(exchange, None, safe_next(read_query(exchange).get("next")))
@@ -127,9 +127,7 @@ class Authorization:
                 location, cookies = visit["next"], [spent, await self._start_session(exchange, claims)]
                 self._counts["signed_in"] += 1
         except Refusal as refusal:
-            self._counts["provider_failed"] += refusal.reason in ("provider_unavailable", "keys_unavailable")
-            self._counts["provider_refused"] += refusal.reason in ("sign_in_refused", "invalid_grant")
-            await _show_failure(exchange, request, refusal, spent)
+            await self._fail(exchange, request, refusal, spent)
         else:
             redirect(exchange, location, cookies=cookies)
 
@@ -145,6 +143,7 @@ class Authorization:
         redirect_uri, state = query.get("redirect_uri") or only, query.get("state")
         if not client.may_redirect_to(redirect_uri):
             raise OAuthError("invalid_request", "The redirect_uri is not one that this client registered.")
+        redirect_uris.check_allowed(redirect_uri, exchange.snapshot.config)
         if state and len(state.encode()) > MAX_STATE_LENGTH:
             raise OAuthError("invalid_request", f"The state is longer than {MAX_STATE_LENGTH} bytes.")
         return client, Request(clients.digest(id), redirect_uri, state)
@@ -156,14 +155,14 @@ class Authorization:
         state = controls.cipher.encrypt(visit, _PURPOSE, self._provider.issuer.name, verifier)
         try:
             url = await self._provider.authorization_url(state, verifier, offline=request is not None)
-        except Refusal:
-            self._counts["provider_failed"] += 1
-            raise
-        redirect(exchange, url, cookies=[Cookie(_cookie_name(state), verifier, VISIT_SECONDS)])
+        except Refusal as refusal:
+            await self._fail(exchange, request, refusal)
+        else:
+            redirect(exchange, url, cookies=[Cookie(_cookie_name(state), verifier, VISIT_SECONDS)])
 
     async def _start_session(self, exchange: Exchange, claims: Claims) -> Cookie:
         essentials = self._provider.issuer.essentials(claims)
-        return await self._pages.sessions.start_with_claims(exchange, essentials, BROWSER_SESSION_SECONDS)
+        return await self._pages.sessions.start_with_claims(exchange, essentials)
 
     async def _issue_code(
         self, exchange: Exchange, request: Request, tokens: Tokens, id_claims: Claims, claims: Claims
@@ -191,6 +190,27 @@ class Authorization:
             await sign_ins.add(clients.digest(code), sign_in)
         return _answer(exchange, request, {"code": code})
 
+    async def _fail(
+        self, exchange: Exchange, request: Request | None, cause: Refusal, *cookies: Cookie
+    ) -> None:
+        """Clients seldom show why a sign-in failed, so this page does, and offers the way back.
+
+        Anyone can register any address, so only the user may decide to go there (RFC 9700, 4.11.2).
+        """
+        self._counts["provider_failed"] += cause.reason in ("provider_unavailable", "keys_unavailable")
+        self._counts["provider_refused"] += cause.reason in ("sign_in_refused", "invalid_grant")
+        exchange.record.outcome, exchange.record.reason = cause.outcome, cause.reason
+        await render(
+            exchange,
+            "login/failed.html",
+            status=cause.status,
+            cookies=cookies,
+            refusal=cause,
+            request_id=exchange.record.request_id,
+            back=request and _answer(exchange, request, error_fields(cause)),
+            destination=request and redirect_uris.destination(request.redirect_uri),
+        )
+
 
 def _complete(exchange: Exchange, request: Request, query: dict[str, str]) -> Request:
     """`scope` is ignored: a user's groups decide what a token may do."""
@@ -214,29 +234,6 @@ def _code(query: dict[str, str]) -> str:
 def _answer(exchange: Exchange, request: Request, fields: dict[str, str]) -> str:
     state = {} if request.state is None else {"state": request.state}
     return with_query(request.redirect_uri, {**fields, **state, "iss": exchange.public_url})
-
-
-async def _show_failure(
-    exchange: Exchange, request: Request | None, cause: Refusal, *cookies: Cookie
-) -> None:
-    """Clients seldom show why a sign-in failed, so this page does, and offers the way back."""
-    back = request and _answer(exchange, request, error_fields(cause))
-    exchange.record.outcome, exchange.record.reason = cause.outcome, cause.reason
-    await render(
-        exchange,
-        "login/failed.html",
-        status=cause.status,
-        cookies=cookies,
-        refusal=cause,
-        request_id=exchange.record.request_id,
-        back=back,
-        destination=request and _destination(request.redirect_uri),
-    )
-
-
-def _destination(redirect_uri: str) -> str:
-    parts = urlsplit(redirect_uri)
-    return parts.netloc if parts.scheme in ("http", "https") else f"{parts.scheme}://{parts.netloc}"
 
 
 def _cookie_name(state: str) -> str:

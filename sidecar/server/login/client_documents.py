@@ -6,8 +6,10 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
+from sidecar.network import tcp
 from sidecar.pipeline.exchange import Exchange
-from sidecar.server.login.clients import Client, is_redirect_uri
+from sidecar.server.login import redirect_uris
+from sidecar.server.login.clients import Client
 from sidecar.server.login.errors import OAuthError
 from sidecar.server.login.outbound import OutboundLimit
 from sidecar.store.interface import Clock
@@ -21,7 +23,6 @@ MAX_CACHED = 500
 FETCH_SECONDS = 5.0
 _USUAL_CACHE_SECONDS = 300
 _MAX_CACHE_SECONDS = 3600
-_DOT_SEGMENT = re.compile(r"/(?:\.|%2e){1,2}(?:/|$)", re.IGNORECASE)
 
 
 class ClientDocuments:
@@ -37,9 +38,9 @@ class ClientDocuments:
         client, fresh_until = self._cached.get(url, (None, 0))
         if client and self._clock() < fresh_until:
             return client
-        if not is_redirect_uri(url) or (path := urlsplit(url).path) in ("", "/") or _DOT_SEGMENT.search(path):
+        if not redirect_uris.is_valid(url) or urlsplit(url).path in ("", "/"):
             raise _unusable("must be at an https URL with a plain path, and no fragment or user name")
-        with self._limit.slot(exchange):
+        with self._limit.slot(exchange), tcp.names_of_strangers():
             fetched = await self._fetch(url)
         client = _read(url, fetched.json())
         self._cached.pop(url, None)
@@ -72,6 +73,8 @@ class ClientDocuments:
 def _read(url: str, document: Any) -> Client:
     if not isinstance(document, dict) or document.get("client_id") != url:
         raise _unusable("must be a JSON object whose client_id is its own URL")
+    if not document.get("client_name"):
+        raise _unusable("must have a client_name")
     if "client_secret" in document:
         raise _unusable("is public, so it must not hold a client_secret")
     others = document.get("token_endpoint_auth_methods_supported")

@@ -1,4 +1,4 @@
-"""The MCP clients that ask for tokens: where they may be redirected, and their ids (RFC 7591).
+"""The MCP clients that ask for tokens, and their ids (RFC 7591).
 
 Registration stores nothing: the id is the client's metadata. So there is nothing for a flood to fill, and an
 id outlasts a flush and a new `encryptionKey`. It is not signed, because anyone may register any metadata. It
@@ -6,17 +6,15 @@ is checked at each use, and codes and tokens are bound to the whole id.
 """
 
 import hmac
-import re
 import secrets
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from contextlib import suppress
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
 
 import orjson
 
 from sidecar.auth import fingerprints
-from sidecar.protocol.address import is_loopback_name
+from sidecar.server.login import redirect_uris
 from sidecar.server.login.errors import OAuthError
 
 AUTH_METHODS = ("none", "client_secret_post", "client_secret_basic")
@@ -25,12 +23,6 @@ MAX_ID_LENGTH = 3000
 MAX_REDIRECT_URIS = 20
 _MAX_NAME_LENGTH = 100
 _ID_PREFIX = "client-1."
-# Only what RFC 3986 allows, less the fragment. A browser could read anything else differently.
-_URI = re.compile(r"[A-Za-z][\w+.-]*:/[\w.~:/?\[\]@!$&'()*+,;=%-]{1,1000}", re.ASCII)
-_HOST = re.compile(r"[\w.:-]+", re.ASCII)
-_NOT_APPLICATIONS = frozenset(
-    ("about", "blob", "data", "file", "filesystem", "ftp", "intent", "javascript", "vbscript", "ws", "wss")
-)
 
 
 class Client(NamedTuple):
@@ -49,16 +41,17 @@ class Client(NamedTuple):
         if not isinstance(uris, list) or not 0 < len(uris) <= MAX_REDIRECT_URIS:
             message = f"redirect_uris must list from 1 to {MAX_REDIRECT_URIS} URIs."
             raise OAuthError("invalid_redirect_uri", message)
-        if not all(map(is_redirect_uri, uris)):
+        if not all(map(redirect_uris.is_valid, uris)):
             message = (
                 "Each redirect URI must be https, http on loopback or an application's own scheme, "
-                "with no fragment or user name."
+                "with no fragment, user name or dot segment."
             )
             raise OAuthError("invalid_redirect_uri", message)
         return cls(id, name[:_MAX_NAME_LENGTH], tuple(uris), secret_digest)
 
     def may_redirect_to(self, uri: str) -> bool:
-        return is_redirect_uri(uri) and _comparable(uri) in map(_comparable, self.redirect_uris)
+        registered = map(redirect_uris.comparable, self.redirect_uris)
+        return redirect_uris.is_valid(uri) and redirect_uris.comparable(uri) in registered
 
 
 def register(metadata: Any) -> dict[str, Any]:
@@ -110,23 +103,3 @@ def authenticate(id: str, secret: str) -> str:
 
 def digest(text: str) -> str:
     return fingerprints.digest(text).hex()
-
-
-def is_redirect_uri(uri: object) -> bool:
-    if not isinstance(uri, str) or not _URI.fullmatch(uri):
-        return False
-    try:
-        parts = urlsplit(uri)
-        host, _ = parts.hostname or "", parts.port
-    except ValueError:
-        return False
-    if "@" in parts.netloc or parts.scheme in _NOT_APPLICATIONS:
-        return False
-    if parts.scheme == "http":
-        return is_loopback_name(host)
-    return parts.scheme != "https" or bool(_HOST.fullmatch(host))
-
-
-def _comparable(uri: str) -> str:
-    """Without the port if it is on loopback, where a desktop client takes any free one (RFC 8252)."""
-    return re.sub(r"^(http://[^/?]+?):\d+(?=[/?]|$)", r"\1", uri)

@@ -106,7 +106,7 @@ class TokenEndpoints:
         if not is_verifier or not compare_s256_code_challenge(verifier, sign_in.code_challenge):
             raise OAuthError("invalid_grant", "The code_verifier does not match the code_challenge.")
         # OAuth 2.1 lets a client leave it out, since PKCE binds the code.
-        if form.get("redirect_uri", sign_in.redirect_uri) != sign_in.redirect_uri:
+        if form.get("redirect_uri", "") not in ("", sign_in.redirect_uri):
             raise OAuthError("invalid_grant", "The redirect_uri is not the one that the code was sent to.")
         _route(exchange, form, sign_in)
         family, current = secrets.token_urlsafe(16), secrets.token_urlsafe(32)

@@ -3,20 +3,20 @@
 import asyncio
 import logging
 import time
-from base64 import b64encode
 from collections.abc import Mapping
 from typing import Any, NamedTuple
-from urllib.parse import quote, urlencode, urlsplit
+from urllib.parse import quote, urlencode
 
 from authlib.oauth2.rfc7636 import create_s256_code_challenge
 from authlib.oidc.core import CodeIDToken
 from joserfc.errors import JoseError
 
-from sidecar.auth import discovery, fingerprints
+from sidecar.auth import discovery, fingerprints, offline_access
 from sidecar.auth.issuers import Issuer
 from sidecar.auth.jws import Claims, SignedToken
 from sidecar.auth.tokens import CLOCK_SKEW_SECONDS, require_signature
 from sidecar.config.login import LoginConfig
+from sidecar.credentials.oauth.registration import BASIC, POST, Client
 from sidecar.protocol.address import is_secure_url
 from sidecar.protocol.refusal import Refusal
 from sidecar.server.login.errors import OAuthError
@@ -29,12 +29,10 @@ TIMEOUT_SECONDS = 10.0
 MAX_ANSWER_BYTES = 48 * 1024  # What is kept of two answers fits one record.
 _METADATA_SECONDS = 3600
 _METADATA_RETRY_SECONDS = 2
-_USUAL_SCOPES = ("profile", "email", "groups", "offline_access")
+_USUAL_SCOPES = ("profile", "email", "groups", offline_access.SCOPE)
 _USUAL_TOKEN_SECONDS = 3600
 _REFUSALS = ("invalid_grant", "access_denied", "interaction_required", "login_required", "consent_required")
 _ABOUT_THE_TOKEN = ("at_hash", "c_hash", "s_hash", "nonce", "aio", "rh", "uti")
-_GOOGLE = "https://accounts.google.com"
-_ENTRA_HOSTS = (".microsoftonline.com", ".microsoftonline.us", ".microsoftonline.cn", ".windows.net")
 
 
 class Tokens(NamedTuple):
@@ -56,14 +54,15 @@ class Provider:
         self._next_discovery = 0.0
         self._discovering: asyncio.Task[None] | None = None
 
+    async def scopes(self, *, offline: bool) -> list[str]:
+        offered = (await self._metadata()).get("scopes_supported")
+        usual = [scope for scope in _USUAL_SCOPES if not isinstance(offered, list) or scope in offered]
+        wanted = dict.fromkeys(("openid", *(self._settings.scopes or usual)))
+        return [scope for scope in wanted if offline or scope != offline_access.SCOPE]
+
     async def authorization_url(self, state: str, verifier: str, *, offline: bool) -> str:
         """With `offline`, it asks for a refresh token."""
-        document = await self._metadata()
-        offered = document.get("scopes_supported")
-        usual = [scope for scope in _USUAL_SCOPES if not isinstance(offered, list) or scope in offered]
-        scopes = dict.fromkeys(("openid", *(self._settings.scopes or usual)))
-        if not offline:
-            scopes.pop("offline_access", None)
+        document, scopes = await self._metadata(), await self.scopes(offline=offline)
         fields = {
             "response_type": "code",
             "client_id": self._settings.client_id,
@@ -75,7 +74,7 @@ class Provider:
             "code_challenge_method": "S256",
         }
         if offline:
-            fields |= _offline_fields(self.issuer.name, "offline_access" in scopes)
+            fields |= offline_access.request_fields(self.issuer.name, offline_access.SCOPE in scopes)
         return with_query(document["authorization_endpoint"], fields)
 
     async def check_iss(self, iss: str | None) -> None:
@@ -99,7 +98,7 @@ class Provider:
 
     async def id_claims(self, tokens: Tokens, *, nonce: str | None = None) -> Claims:
         name = self.issuer.name
-        names = [name, name.removeprefix("https://")] if name == _GOOGLE else [name]
+        names = [name, name.removeprefix("https://")] if name == offline_access.GOOGLE else [name]
         try:
             token = SignedToken(tokens.id, fingerprints.digest(tokens.id))
             await require_signature(token, [self.issuer])
@@ -107,7 +106,7 @@ class Provider:
             CodeIDToken(
                 claims,
                 {"alg": token.algorithm},
-                {"iss": {"values": names}},
+                {"iss": {"values": names}, "aud": {"value": self._settings.client_id}},
                 {"client_id": self._settings.client_id, "nonce": nonce},
             ).validate(leeway=CLOCK_SKEW_SECONDS)
         except JoseError as error:
@@ -140,17 +139,10 @@ class Provider:
         return claims
 
     async def _request_tokens(self, form: dict[str, str]) -> Tokens:
-        document, id, secret = await self._metadata(), self._settings.client_id, self._settings.client_secret
-        headers = {"Content-Type": "application/x-www-form-urlencoded"}
-        methods = document.get("token_endpoint_auth_methods_supported")
-        if secret is None:
-            form["client_id"] = id
-        elif isinstance(methods, list) and "client_secret_basic" not in methods:
-            form |= {"client_id": id, "client_secret": secret.get_secret_value()}
-        else:
-            pair = f"{quote(id, safe='')}:{quote(secret.get_secret_value(), safe='')}"
-            headers["Authorization"] = f"Basic {b64encode(pair.encode()).decode()}"
-        answer = await self._send("POST", document["token_endpoint"], headers, urlencode(form).encode())
+        document = await self._metadata()
+        answer = await self._send(
+            "POST", document["token_endpoint"], *self._client(document).authenticated(form)
+        )
         match answer.json():
             case {"access_token": str(access)} as fields if answer.status == 200 and _is_token(access):
                 refresh, id_token = (str(fields.get(name) or "") for name in ("refresh_token", "id_token"))
@@ -161,6 +153,14 @@ class Provider:
             case {"error": "invalid_client" | "unauthorized_client"}:
                 raise _failure("refused the gateway's login.clientId or login.clientSecret")
         raise _failure(f"answered HTTP {answer.status} with no token")
+
+    def _client(self, document: dict[str, Any]) -> Client:
+        id, secret = self._settings.client_id, self._settings.client_secret
+        if secret is None:
+            return Client(id)
+        methods = document.get("token_endpoint_auth_methods_supported")
+        takes_basic = not isinstance(methods, list) or BASIC in methods
+        return Client(id, secret.get_secret_value(), BASIC if takes_basic else POST)
 
     async def _send(self, method: str, url: str, headers: Mapping[str, str], body: bytes = b"") -> Fetched:
         try:
@@ -196,14 +196,6 @@ class Provider:
 
 def with_query(url: str, fields: Mapping[str, str]) -> str:
     return f"{url}{'&' if '?' in url else '?'}{urlencode(fields, quote_via=quote)}"
-
-
-def _offline_fields(issuer: str, has_scope: bool) -> dict[str, str]:
-    if issuer == _GOOGLE:  # It has no such scope, and gives a refresh token only with its consent page.
-        return {"access_type": "offline", "prompt": "consent"}
-    # OpenID requires the prompt with that scope. Entra ID does not, and would ask for an admin each time.
-    is_entra = (urlsplit(issuer).hostname or "").endswith(_ENTRA_HOSTS)
-    return {"prompt": "consent"} if has_scope and not is_entra else {}
 
 
 def _nonce(verifier: str) -> str:

@@ -157,14 +157,14 @@ class Refresher:
                 id_claims = await provider.id_claims(tokens)
                 claims = await provider.all_claims(id_claims, tokens.access)
             else:
-                claims = id_claims | (await provider.userinfo(tokens.access, subject) or {})
+                id_claims, claims = _updated(id_claims, await provider.userinfo(tokens.access, subject) or {})
         else:
             is_live = self._sign_ins.now() < sign_in.provider_expires_at
             latest = await provider.userinfo(sign_in.provider_access_token, subject) if is_live else None
             if latest is None:
                 message = "The provider gave no refresh token, and its access token has ended. Sign in again."
                 raise OAuthError("invalid_grant", message)
-            claims = id_claims | latest
+            id_claims, claims = _updated(id_claims, latest)
         try:
             caller = provider.issuer.caller(claims)
         except Refusal as refusal:
@@ -188,6 +188,15 @@ class Refresher:
         if before is None:
             raise ended()
         return before._replace(**_if_current(secret, changes, before))
+
+
+def _updated(id_claims: Claims, userinfo: Claims) -> tuple[Claims, Claims]:
+    """What still counts of an old ID token, and all the claims.
+
+    A claim that userinfo has replaced is forgotten, so that it does not come back when userinfo lacks it.
+    """
+    kept = {name: value for name, value in id_claims.items() if name == "sub" or name not in userinfo}
+    return kept, kept | userinfo
 
 
 def _if_current(secret: str, changes: dict[str, Any], sign_in: SignIn) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import re
 
+from sidecar.auth.access_tokens import is_for_clients
 from sidecar.auth.issuers import route_of
 from sidecar.server.login.errors import OAuthError
 
@@ -9,11 +10,14 @@ _URL = re.compile(r"(https?://[^/?#]+)((?:/[\w.~!$&'()*+,;=:@%/-]{0,500})?)(?:\?
 
 
 def route_for(resource: str, public_url: str) -> str:
-    """The route that a `resource` names. The gateway's own URL is "", which stands for every route."""
+    """The route that a `resource` names. The gateway's own URL is "", which stands for every target."""
     wanted, own = _canonical(resource), _canonical(public_url)
     if not wanted or not f"{wanted}/".startswith(f"{own}/"):
         raise OAuthError("invalid_target", f"The resource must be {public_url} or a URL under it.")
-    return route_of(wanted.removeprefix(own))
+    route = route_of(wanted.removeprefix(own))
+    if route and not is_for_clients(route):
+        raise OAuthError("invalid_target", f"The resource must be {public_url}, or a server or agent there.")
+    return route
 
 
 def _canonical(url: str) -> str:

@@ -20,7 +20,7 @@ class Cookie(NamedTuple):
         # Strict would leave the cookie out when a provider redirects the browser back.
         parts = [
             f"{_full_name(exchange, self.name)}={self.value}",
-            f"Path={_path(exchange, self.name)}",
+            f"Path={_path(exchange)}",
             "HttpOnly",
             "SameSite=Lax",
         ]
@@ -39,21 +39,15 @@ def read_cookie(exchange: Exchange, name: str) -> str:
     return value if value.isascii() else ""
 
 
-def _path(exchange: Exchange, name: str) -> str:
-    """The session is kept from other applications on the host.
-
-    The other cookies open nothing by themselves, but must not be planted. So they take / for __Host-.
-    """
-    is_narrow = name == SESSION or not _is_secure(exchange)
-    return (exchange.snapshot.public_path if is_narrow else "") or "/"
+def _path(exchange: Exchange) -> str:
+    """__Host- requires /."""
+    return "/" if _is_secure(exchange) else exchange.snapshot.public_path or "/"
 
 
 def _full_name(exchange: Exchange, name: str) -> str:
-    """Browsers let only an HTTPS page set a name with either prefix, and only this host one with __Host-."""
+    """Only this host can set a name with __Host-, so a sibling domain cannot plant a session of its own."""
     if not _is_secure(exchange):
         return f"sidecar-{name}"
-    if _path(exchange, name) != "/":
-        return f"__Secure-sidecar-{name}"
     prefix = exchange.snapshot.public_path  # Two gateways may share a host.
     return f"__Host-sidecar-{name}" + (f"-{crc32(prefix.encode()):x}" if prefix else "")
 

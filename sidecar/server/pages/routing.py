@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 
 from sidecar.pipeline.exchange import Exchange
 from sidecar.pipeline.pipeline import Pipeline
+from sidecar.protocol.address import has_dot_segment
 from sidecar.protocol.refusal import Refusal
 from sidecar.server.pages.rendering import FRONTEND, redirect
 from sidecar.server.pages.sessions import Sessions, admit
@@ -17,7 +18,6 @@ Audience = Literal["anyone", "user or anonymous", "user", "admin", "admin: write
 HOME = "/console"
 SIGN_IN = "/console/sign-in"
 _OWN_PAGE = re.compile(r"/(?:console|admin|connect|oauth)(?:/[\w%~@:+.-]+)*/?(?:\?[!-~]*)?", re.ASCII)
-_DOT_SEGMENT = re.compile(r"/(?:\.|%2e){1,2}(?:/|$)", re.IGNORECASE)
 _MAX_NEXT = 4096
 
 
@@ -64,7 +64,7 @@ def safe_next(path: str | None) -> str:
     """`path` if it is one of the gateway's own pages, without the prefix of `publicUrl`. Else the console."""
     if not path or len(path) > _MAX_NEXT or not _OWN_PAGE.fullmatch(path):
         return HOME
-    return HOME if _DOT_SEGMENT.search(path.partition("?")[0]) else path
+    return HOME if has_dot_segment(path.partition("?")[0]) else path
 
 
 async def own_host(exchange: Exchange) -> None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from sidecar.auth import access_tokens, fingerprints, seals
+from sidecar.auth import fingerprints, seals
 from sidecar.auth.callers import Caller
 from sidecar.pipeline.exchange import Exchange
 from sidecar.pipeline.pipeline import Pipeline
@@ -43,15 +43,11 @@ class Sessions:
     async def start_with_key(self, exchange: Exchange, key: str) -> Cookie:
         """Raises the Refusal that the API would give this key."""
         exchange.record.key_id = fingerprints.key_id(key)
-        if key.startswith(access_tokens.PREFIX):  # The user let that client call tools, not act as them here.
-            raise Refusal(401, "unauthenticated", "This is a client's access token. Sign in as yourself.")
         return await self._start(exchange, key, {}, MAX_SECONDS)
 
-    async def start_with_claims(
-        self, exchange: Exchange, claims: dict[str, Any], seconds: float = _PROVIDER_SECONDS
-    ) -> Cookie:
+    async def start_with_claims(self, exchange: Exchange, claims: dict[str, Any]) -> Cookie:
         """For a user whom the provider of `login` has vouched for. Pass only the claims that matter."""
-        return await self._start(exchange, "", claims, min(seconds, MAX_SECONDS))
+        return await self._start(exchange, "", claims, _PROVIDER_SECONDS)
 
     async def resume(self, exchange: Exchange) -> Session | None:
         """This browser's session, whose user is then `exchange.caller`. Raises a Refusal if it is blocked."""
@@ -77,7 +73,7 @@ class Sessions:
         caller = await _identify(exchange, session)
         snapshot = exchange.snapshot
         if cipher := snapshot.controls.cipher:
-            value = cipher.encrypt(list(session), _PURPOSE)
+            value = cipher.encrypt(list(session), _PURPOSE, snapshot.config.public_url or "")
         else:
             text = orjson.dumps(list(session)).decode()
             value = seals.seal(snapshot.seal_keys or self._store.seal_keys, text, _PURPOSE)
@@ -92,7 +88,7 @@ class Sessions:
         if not value:
             return None
         if cipher := snapshot.controls.cipher:
-            fields = cipher.decrypt(value, _PURPOSE)
+            fields = cipher.decrypt(value, _PURPOSE, snapshot.config.public_url or "")
         else:
             text = seals.unseal(snapshot.seal_keys or self._store.seal_keys, value, _PURPOSE)
             fields = text and orjson.loads(text)
