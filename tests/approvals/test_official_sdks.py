@@ -3,11 +3,13 @@
 import asyncio
 import dataclasses
 import json
+from pathlib import Path
 
 import pytest
 
 from tests.approvals.people import decide, next_pending, settings
-from tests.support.gateway import ALICE
+from tests.support.gateway import ALICE, BOB
+from tests.support.npm_servers import PROGRAMS, npm_server
 from tests.support.processes import running
 from tests.support.sdk_processes import CURRENT, LEGACY, SdkClients, SdkError, SdkServer
 from tests.support.waiting import wait_until
@@ -74,3 +76,35 @@ async def test_clients_confirm_decline_or_are_told_that_they_cannot(start, sdks,
     async with connect(sdks, gateway, era, path, None) as client:
         with pytest.raises(SdkError, match="has not declared elicitation"):
             await client.call(tool=tool)
+
+
+async def test_the_typescript_clients_meet_each_outcome(start, sdks):
+    npm_server("everything")  # Skips unless Node and the packages are there.
+    rules = [
+        {"tools": ["*/*"], "when": "args.needsApproval", "action": "approve", "approvers": ["ops"]},
+        {"tools": ["*/*"], "action": "confirm"},
+    ]
+    gateway = await start(wait="10m", mcpServers=sdks[0], rules=rules)
+    routes = [(1 if era == "old" else 2, path, prefix) for era, path, prefix in ROUTES] + [
+        (2, "/mcp/old", "")
+    ]
+    given = {"folder": str(PROGRAMS.parents[1]), "url": gateway.url, "key": ALICE, "approverKey": BOB}
+    command = [
+        "node",
+        Path(__file__).with_name("typescript_client.mjs"),
+        json.dumps(given | {"routes": routes}),
+    ]
+    process = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
+    try:
+        output, _ = await asyncio.wait_for(process.communicate(), 60)
+    finally:
+        if process.returncode is None:
+            process.kill()
+    expected = {
+        "approved": ["Alice", "Who is there?"],
+        "denied": ["approval_denied"],
+        "accepted": ["Alice", "Run the tool ask_user", "Who is there?"],
+        "declined": ["confirmation_declined", "Run the tool ask_user"],
+        "unable": ["has not declared elicitation"],
+    }
+    assert dict(zip(routes, json.loads(output), strict=True)) == dict.fromkeys(routes, expected)

@@ -7,6 +7,7 @@ from functools import partial
 
 import pytest
 
+from tests.approvals.people import decide, next_pending
 from tests.control import admin_client
 from tests.control.admin_client import WRITER, block, delete
 from tests.guards import recording_server
@@ -145,6 +146,11 @@ async def test_every_guard_holds(start_gateway, target, hook, tmp_path, kind, pa
         assert ("***" if guard == "hook" else SECRET) in json.dumps(await allowed()), guard
         seen = [json.loads(line) for line in record.read_text().splitlines()]
         assert seen == [["read", "replaced" if guard == "hook" else "dev"]], guard
+        if guard == "approve":
+            await decide(gateway, await next_pending(gateway))
+            assert SECRET in json.dumps(await refused())
+            assert reason in json.dumps(await refused())
+            assert record.read_text().count("delete") == 1
         if placed:
             await delete(gateway, "blocks", placed)
 
