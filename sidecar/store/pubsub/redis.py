@@ -14,10 +14,10 @@ from redis.asyncio import RedisCluster
 from redis.asyncio.connection import AbstractConnection, parse_url
 from redis.exceptions import NoPermissionError
 
-from sidecar.config import Address, RedisConfig
+from sidecar.config import RedisConfig
 from sidecar.store.interface import StoreDown
 from sidecar.store.pubsub.bus import Bus
-from sidecar.store.redis.client import Client, RedisConnector
+from sidecar.store.redis.client import Client, RedisConnector, close_client, seed_configs
 from sidecar.store.redis.deadlines import Deadline, Deadlines
 from sidecar.store.redis.monitored import CONNECT_SECONDS, MonitoredConnection
 
@@ -134,15 +134,13 @@ class RedisBus(Bus):
                 self._is_listening = False
                 await _cancel(receiving)
         finally:
-            await _close(client)
+            await close_client(client)
 
     async def _subscribe(self, client: Client) -> AbstractConnection:
         connection: AbstractConnection
         if isinstance(client, RedisCluster):
             await client.initialize()
-            others = {Address(node.host, int(node.port)) for node in client.get_nodes()}
-            fallbacks = [self._config.model_copy(update={"address": node}) for node in sorted(others)]
-            self._seed_configs = deque([self._config, *fallbacks])  # The configured node may fail later.
+            self._seed_configs = deque(seed_configs(self._config, client))
             node = client.get_node_from_key(self._channel_prefix)
             assert node is not None
             connection = node.acquire_connection()
@@ -186,11 +184,3 @@ def _database(config: RedisConfig) -> int:
 async def _cancel(task: asyncio.Task[None]) -> None:
     task.cancel()
     await asyncio.wait([task])
-
-
-async def _close(client: Client) -> None:
-    sentinel = getattr(getattr(client, "connection_pool", None), "sentinel_manager", None)
-    with suppress(Exception):
-        async with asyncio.timeout(CONNECT_SECONDS):
-            for each in (client, *(sentinel.sentinels if sentinel else ())):
-                await each.aclose()

@@ -84,10 +84,8 @@ class RedisConnector:
         if isinstance(self._client, RedisCluster):
             if has_replied:
                 return
-            nodes = {Address(node.host, int(node.port)) for node in self._client.get_nodes()}
-            if others := sorted(nodes - {self._config.address}):  # The configured node may be the failed one.
-                fallbacks = [self._config.model_copy(update={"address": node}) for node in others]
-                self._seed_configs = [self._config, *fallbacks]
+            if len(seeds := seed_configs(self._config, self._client)) > 1:
+                self._seed_configs = seeds
         await self.disconnect()
 
     async def master_moved(self) -> bool:
@@ -104,13 +102,23 @@ class RedisConnector:
 
     async def disconnect(self) -> None:
         client, self._client, self._idle_connection = self._client, None, None
-        if client is None:
-            return
-        pool = _sentinel_pool(client)
-        with suppress(Exception):
-            async with asyncio.timeout(_DISCONNECT_SECONDS):
-                for each in (client, *(pool.sentinel_manager.sentinels if pool else ())):
-                    await each.aclose()
+        if client is not None:
+            await close_client(client)
+
+
+def seed_configs(config: RedisConfig, cluster: RedisCluster) -> list[RedisConfig]:
+    """`config`, and then a copy for each other known node, because the configured one may fail."""
+    others = {Address(node.host, int(node.port)) for node in cluster.get_nodes()} - {config.address}
+    return [config, *(config.model_copy(update={"address": node}) for node in sorted(others))]
+
+
+async def close_client(client: Client) -> None:
+    """Also closes its connections to the sentinels. It never raises."""
+    pool = _sentinel_pool(client)
+    with suppress(Exception):
+        async with asyncio.timeout(_DISCONNECT_SECONDS):
+            for each in (client, *(pool.sentinel_manager.sentinels if pool else ())):
+                await each.aclose()
 
 
 def _client_for(config: RedisConfig, cluster_name: ClusterName) -> Client:
