@@ -11,13 +11,14 @@ from http.client import HTTPException, HTTPResponse
 from pathlib import Path
 from typing import Any
 from urllib.error import HTTPError
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 from urllib.request import HTTPRedirectHandler, HTTPSHandler, OpenerDirector, Request, build_opener
 
 import click
 from dotenv import dotenv_values
 
 from sidecar.cli import terminal
+from sidecar.cli.options import BadInput
 from sidecar.network import tls
 from sidecar.version import USER_AGENT
 
@@ -29,10 +30,6 @@ _NO_SUCH_ROUTE = "Check that --url is the gateway's own address, and that admin.
 
 class KeyRefused(click.ClickException):
     """The admin key was refused, so retrying will not help."""
-
-
-class _BadInput(click.ClickException):
-    exit_code = 2
 
 
 class AdminClient:
@@ -52,6 +49,9 @@ class AdminClient:
             if method != "GET" and reply.status == 200:  # A gateway confirms a change with 201 or 204.
                 raise self._not_a_gateway()
             return self.read(reply)
+
+    def delete(self, route: str, id: str) -> Any:
+        return self.ask("DELETE", f"{route}/{quote(id, safe='', errors='replace')}")
 
     @contextmanager
     def open(
@@ -109,7 +109,7 @@ class AdminClient:
             message = _NO_SUCH_ROUTE
         kind = KeyRefused if error.code in (401, 403) else click.ClickException
         if error.code == 400 and had_input:
-            kind = _BadInput
+            kind = BadInput
         return kind(f"{self.url} answered HTTP {error.code}. {message}".strip())
 
 

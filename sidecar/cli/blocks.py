@@ -1,5 +1,3 @@
-from urllib.parse import quote
-
 import click
 
 from sidecar.cli import terminal
@@ -64,7 +62,7 @@ def block(
 @admin_options
 def unblock(gateway: AdminClient, as_json: bool, block_id: str) -> None:
     """Lift a block. `sidecar block --list` shows the ids."""
-    answer = gateway.ask("DELETE", f"blocks/{quote(block_id, safe='', errors='replace')}")
+    answer = gateway.delete("blocks", block_id)
     if as_json:
         terminal.document(answer)
     else:

@@ -6,14 +6,11 @@ import click
 
 from sidecar import config
 from sidecar.check import calls, files, subject
-from sidecar.cli.options import BadConfiguration, config_option
+from sidecar.cli import terminal
+from sidecar.cli.options import BadConfiguration, BadInput, config_option
 
 _PATH = click.Path(path_type=Path, readable=False)
 _NEEDS_PIN = "--update-pin needs --pin FILE, or a server that has a pin."
-
-
-class _CannotStart(click.ClickException):
-    exit_code = 2
 
 
 @click.command()
@@ -61,23 +58,24 @@ def check(
     if timeout == 0:
         raise click.BadParameter("must be more than 0", param_hint="--timeout")
     if not find_spec("jsonschema"):
-        raise _CannotStart("This command needs the check extra: pip install 'mcp-a2a-sidecar[check]'")
+        raise BadInput("This command needs the check extra: pip install 'mcp-a2a-sidecar[check]'")
     from sidecar.check import display, run
     from sidecar.check.pin import Pin
 
     try:
         server = _find_server(name_or_url, config_file)
     except subject.UnknownServer as error:
-        raise _CannotStart(f"{error} {_NEEDS_PIN}" if update_pin and not pin_file else str(error)) from None
+        raise BadInput(f"{error} {_NEEDS_PIN}" if update_pin and not pin_file else str(error)) from None
     pin_file = pin_file or server.server.pin
     if update_pin and not pin_file:
         raise click.UsageError(_NEEDS_PIN)
     try:
         pin = Pin(pin_file, update_pin) if pin_file else None
         plan = run.Plan(strict, pin, calls.read(calls_file) if calls_file else [], evidence)
-        report = asyncio.run(run.Check(server.with_timeout(timeout) if timeout else server, plan, _log).run())
+        server = server.with_timeout(timeout) if timeout else server
+        report = asyncio.run(run.Check(server, plan, terminal.note).run())
     except (files.BadFile, config.ConfigError) as error:
-        raise _CannotStart(str(error)) from None
+        raise BadInput(str(error)) from None
     except run.CheckFailed as failure:
         line = display.one_line(str(failure))
         if as_json:
@@ -89,7 +87,7 @@ def check(
 
 def _find_server(name_or_url: str, config_file: Path | None) -> subject.Subject:
     if config_file and subject.is_url(name_or_url):
-        _log("Warning: --config is not read for a URL. Give a server's name to use its credentials.")
+        terminal.note("Warning: --config is not read for a URL. Give a server's name to use its credentials.")
     try:
         return subject.find(name_or_url, config_file)
     except config.ConfigError as error:
@@ -101,11 +99,7 @@ def _find_server(name_or_url: str, config_file: Path | None) -> subject.Subject:
                 f"The whole configuration must load, with every secret, even to check only {name_or_url}. "
                 "Fix the above, or give a file that holds this server alone."
             )
-            raise _CannotStart(f"{failure.message}\n{advice}") from None
+            raise BadInput(f"{failure.message}\n{advice}") from None
         raise failure from None
     except OSError as error:
-        raise _CannotStart(f"The configuration could not be read: {error}") from None
-
-
-def _log(line: str) -> None:
-    click.echo(files.visible(line), err=True)
+        raise BadInput(f"The configuration could not be read: {error}") from None

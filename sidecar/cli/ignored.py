@@ -1,5 +1,3 @@
-from urllib.parse import quote
-
 import click
 
 from sidecar.cli import terminal
@@ -23,7 +21,7 @@ def ignored(gateway: AdminClient, as_json: bool, remove: str | None) -> None:
     if remove is None:
         answer = gateway.ask("GET", "ignored")
     else:
-        answer = gateway.ask("DELETE", f"ignored/{quote(remove, safe='', errors='replace')}")
+        answer = gateway.delete("ignored", remove)
     with gateway.understanding():
         if as_json:
             terminal.document(answer)

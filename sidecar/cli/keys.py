@@ -1,6 +1,5 @@
 import sys
 from typing import Any
-from urllib.parse import quote
 
 import click
 
@@ -59,7 +58,7 @@ def keys(
         body = {"groups": groups or None, "limits": _limits(limits) or None, "expiresIn": expires_in}
         answer = gateway.ask("POST", "keys", {"user": subject, **body})
     elif action == "delete":
-        answer = gateway.ask("DELETE", f"keys/{quote(subject or '', safe='', errors='replace')}")
+        answer = gateway.delete("keys", subject or "")
     else:
         answer = {"keyId": _id_of_input()} if action == "id" else gateway.ask("GET", "keys")
     if as_json:

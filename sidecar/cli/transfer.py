@@ -15,6 +15,7 @@ from click.core import ParameterSource
 
 from sidecar.cli import terminal
 from sidecar.cli.admin_client import AdminClient, admin_options
+from sidecar.cli.options import BadInput, load_config
 
 if TYPE_CHECKING:
     from sidecar.store.records import Storage
@@ -111,30 +112,17 @@ def import_(
             )
 
 
-class _BadInput(click.ClickException):
-    exit_code = 2
-
-
 def _at_store(config_file: Path, work: Callable[["Storage", list[bytes]], Awaitable[_Result]]) -> _Result:
     """Run `work` with the configuration's storage and encryption keys."""
     # Slow to import, and the other commands do without them.
-    from sidecar import config
-    from sidecar.cli.options import BadConfiguration
     from sidecar.store.interface import StoreDown
     from sidecar.store.records import TransferError, open_storage
 
     if click.get_current_context().get_parameter_source("url") is ParameterSource.COMMANDLINE:
         raise click.UsageError("Give --url to go through a gateway, or --config to use its store, not both.")
-    try:
-        settings = config.load(config_file).config
-    except config.ConfigError as error:
-        raise BadConfiguration(error) from None
-    except OSError as error:
-        raise click.ClickException(f"The configuration could not be read: {error}") from None
+    settings = load_config(config_file).config
     if not (settings.redis or settings.data_dir):
-        raise _BadInput(
-            f"{config_file} has neither redis nor dataDir, so only a running gateway has records."
-        )
+        raise BadInput(f"{config_file} has neither redis nor dataDir, so only a running gateway has records.")
 
     async def run() -> _Result:
         storage = open_storage(settings.redis, settings.data_dir)
@@ -146,7 +134,7 @@ def _at_store(config_file: Path, work: Callable[["Storage", list[bytes]], Awaita
     try:
         return asyncio.run(run())
     except TransferError as error:
-        raise _BadInput(terminal.visible(f"{error}.")) from None
+        raise BadInput(terminal.visible(f"{error}.")) from None
     except StoreDown as error:
         raise click.ClickException(terminal.visible(f"The store is unavailable: {error}")) from None
 

@@ -2,8 +2,7 @@ from pathlib import Path
 
 import click
 
-from sidecar import config
-from sidecar.cli.options import BadConfiguration, config_option
+from sidecar.cli.options import config_option, load_config
 
 
 @click.command()
@@ -11,12 +10,7 @@ from sidecar.cli.options import BadConfiguration, config_option
 @click.option("--no-secrets", is_flag=True, help="Read no secret, certificate or users file, as in CI.")
 def validate(config_file: Path | None, no_secrets: bool) -> None:
     """Check the configuration, and report every problem at once."""
-    try:
-        loaded = config.load(config_file, secrets=not no_secrets)
-    except config.ConfigError as error:
-        raise BadConfiguration(error) from None
-    except OSError as error:
-        raise click.ClickException(f"The configuration could not be read: {error}") from None
+    loaded = load_config(config_file, secrets=not no_secrets)
     for warning in loaded.warnings:
         click.echo(f"Warning: {warning}", err=True)
     checked = loaded.config
