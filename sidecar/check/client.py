@@ -14,7 +14,7 @@ from sidecar.health.tracker import HealthTracker
 from sidecar.pipeline.attempt import Attempt
 from sidecar.pipeline.mcp_server import McpServer
 from sidecar.pipeline.target import Connections
-from sidecar.protocol import json_skim, jsonrpc, mcp, mcp_compat
+from sidecar.protocol import json_raw, jsonrpc, mcp, mcp_compat
 from sidecar.protocol.headers import Headers
 from sidecar.protocol.jsonrpc import Json
 from sidecar.store.memory import MemoryStore
@@ -99,7 +99,7 @@ class Client:
     async def _send(self, request: McpRequest) -> Json:
         """The response parsed whole, however large: a check holds up nobody else."""
         response = await self._backend.send_request(request)
-        return dict(jsonrpc.load(jsonrpc.dump(response))) if json_skim.has_raw(response) else response
+        return dict(jsonrpc.load(jsonrpc.dump(response))) if json_raw.has_raw(response) else response
 
     def _request(self, method: str, params: Json, notify: Notify = ignore) -> McpRequest:
         return McpRequest(method, params, Headers(), self._read_timeout, notify)

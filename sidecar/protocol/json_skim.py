@@ -1,7 +1,7 @@
 """Reading JSON of any size or shape in short steps, and building objects only for the parts that are needed.
 
 Parsed whole, 30 MB of tiny values takes seconds and a gigabyte. Here the caller names the objects to open,
-and every other value stays `Raw`: a view of the original bytes, which `dump` writes out unchanged.
+and every other value stays `Raw`: a view of the original bytes, which `json_raw.py` writes out unchanged.
 
 Functions that return `Steps` are generators. They yield after each short step, and return their result.
 """
@@ -10,11 +10,11 @@ import codecs
 import io
 import json
 import re
-import secrets
 from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Any, TypeVar
 
-import orjson
+from sidecar.protocol.json_raw import Raw as Raw
+from sidecar.protocol.json_raw import pieces_of
 
 _T = TypeVar("_T")
 Steps = Generator[None, None, _T]
@@ -38,7 +38,6 @@ _bracket_runs = re.compile(rb"[\[{]+|[\]}]+").findall
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _ALL_BRACKETS_ALIKE = bytes.maketrans(b"]{}", b"[[[")
 _JSON_OUTSIDE_STRINGS = b"[]{},: \t\r\n0123456789+-.EtruefalsenullNaNInfinity"
-_PLACEHOLDER = secrets.token_hex(16)
 _parse = json.JSONDecoder(strict=False).decode
 
 
@@ -48,15 +47,6 @@ class InvalidJson(ValueError):
 
 class TooManyValues(Exception):
     pass
-
-
-class Raw:
-    """A JSON value that has not been parsed."""
-
-    __slots__ = ("text",)
-
-    def __init__(self, text: bytes | memoryview) -> None:
-        self.text = text
 
 
 class RepeatedKeys(dict[str, Any]):
@@ -300,14 +290,10 @@ def load(value: Any) -> Any:
 
 def load_all(document: Any) -> Any:
     """A document with no Raw left in it, under the same bounds as `load`."""
-    pieces = _pieces(document)
+    pieces = pieces_of(document)
     if len(pieces) > 1 and sum(map(len, pieces)) > MAX_LOADED_BYTES:
         raise TooManyValues
     return load(Raw(b"".join(pieces))) if len(pieces) > 1 else document
-
-
-def has_raw(document: Any) -> bool:
-    return len(_pieces(document)) > 1
 
 
 def count_values(text: bytes) -> int:
@@ -341,7 +327,7 @@ def rewrite_items(array: Any, shape: Shape, rewrite: Callable[[Any], Any]) -> St
 
     def visit(item: Any) -> None:
         if (new := rewrite(item)) is not None:
-            output.writelines((b"," if output.tell() else b"[", *_pieces(new)))
+            output.writelines((b"," if output.tell() else b"[", *pieces_of(new)))
 
     yield from for_each(array, shape, visit)
     output.write(b"]" if output.tell() else b"[]")
@@ -363,30 +349,3 @@ def check_growth(output: io.BytesIO, original: bytes) -> None:
     """Text that is mostly invalid bytes would grow several times as it is repaired."""
     if output.tell() > 1.5 * len(original) + WINDOW_BYTES:
         raise TooManyValues
-
-
-def dump(document: object, before: bytes = b"", after: bytes = b"") -> bytes:
-    """Compact JSON. `before` and `after` spare the caller a second copy of a large document."""
-    try:
-        return b"".join((before, orjson.dumps(document), after)) if after else orjson.dumps(document)
-    except orjson.JSONEncodeError:
-        return b"".join((before, *_pieces(document), after))
-
-
-def _pieces(document: object) -> list[bytes | memoryview]:
-    """The text of a document, with each Raw as a piece of its own so that it is not copied."""
-    raws: list[Raw] = []
-
-    def placeholder(value: object) -> str:
-        if not isinstance(value, Raw):
-            raise TypeError(f"{type(value).__name__} is not JSON")
-        raws.append(value)
-        return _PLACEHOLDER
-
-    try:
-        text = orjson.dumps(document, placeholder)
-    except orjson.JSONEncodeError:  # An integer past 64 bits, a lone surrogate or deep nesting.
-        raws.clear()
-        text = json.dumps(document, separators=(",", ":"), default=placeholder).encode()
-    first, *others = text.split(f'"{_PLACEHOLDER}"'.encode())
-    return [first, *(piece for raw, rest in zip(raws, others, strict=True) for piece in (raw.text, rest))]

@@ -11,8 +11,8 @@ import orjson
 
 from sidecar.protocol import json_skim
 from sidecar.protocol.json_normalize import normalize
+from sidecar.protocol.json_raw import dump as dump
 from sidecar.protocol.json_skim import InvalidJson, Raw, Shape, Skimmer, Steps, TooManyValues
-from sidecar.protocol.json_skim import dump as dump
 from sidecar.protocol.refusal import Refusal
 
 MAX_DEPTH = 128

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from multidict import MultiMapping
 
-from sidecar.protocol.json_skim import Steps, dump
+from sidecar.protocol.json_raw import dump
+from sidecar.protocol.json_skim import Steps
 
 MEDIA_TYPE = "text/event-stream"
 KEEP_ALIVE = b": keep-alive\n\n"
