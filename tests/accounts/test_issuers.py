@@ -433,3 +433,34 @@ async def test_a_registration_names_its_scopes_if_the_issuer_lets_it(start, issu
     issuer.handler, issuer.metadata["scopes_supported"] = answer, ["read", "write"]
     await connect(await start())
     assert issuer.arrivals[issuer.paths.index("/register")].json["scope"] == "read write"
+
+
+async def test_the_log_names_configured_issuers_that_could_be_mixed_up(
+    start, server, issuer, start_target, caplog
+):
+    issuers = {"tracker": issuer, "other": await start_target(FakeIssuer)}
+    entries = {
+        name: {"url": f"{server.url}/mcp", "oauth": CLIENT | {"issuer": each.url}}
+        for name, each in issuers.items()
+    }
+    gateway, _ = await start(mcpServers=entries)
+    for name in issuers:
+        assert "ownCallback" not in caplog.text
+        assert (await gateway.get(f"/connect/{name}")).status == 303
+    assert "ownCallback" in caplog.text
+
+
+async def test_servers_share_no_registration_and_none_can_fill_the_store(
+    start, server, issuer, start_target, monkeypatch
+):
+    monkeypatch.setattr("sidecar.credentials.oauth.registration._MAX_RECORDS", 2)
+    other = await start_target(FakeServer)
+    other.metadata["authorization_servers"] = [issuer.url]
+    servers = {"tracker": server, "other": other}
+    fleet = await start(
+        mcpServers={name: {"url": f"{each.url}/mcp", "oauth": {}} for name, each in servers.items()}
+    )
+    for scope in ("one", "two", "read"):
+        server.challenge = f'Bearer scope="{scope}"'
+        asked = await begin(fleet.visitor())
+    assert (await connect(fleet, link="/connect/other"))["client_id"] != asked["client_id"]

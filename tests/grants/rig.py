@@ -111,7 +111,7 @@ async def connect(gateway, provider, user="alice", scopes=("mcp",), login=None, 
     own, verifier = credentials(gateway), secrets.token_urlsafe(48)
     issuer, resource, _ = await own.discovery.protection()
     client = await own.clients.configured(own.discovery, issuer)
-    client = client or await own.clients.own(issuer, Callback(PUBLIC_URL), scopes)
+    client = client or await own.clients.own(own.discovery.server_url, issuer, Callback(PUBLIC_URL), scopes)
     query = {
         "response_type": "code",
         "client_id": client.id,

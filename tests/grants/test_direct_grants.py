@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from sidecar.credentials.oauth import bearer
 from tests.check.command import calling, check, configured
 from tests.grants.rig import CLIENT, HOUR, outcome, token_of
 from tests.support.combined import names
@@ -50,6 +51,16 @@ async def test_an_issuers_outage_opens_no_breaker(start_gateway, provider):
     assert await outcome(gateway) == "issuer_unavailable"
     provider.configure(outage=0)
     assert await outcome(gateway) == "gateway"
+
+
+async def test_a_hanging_issuer_does_not_hold_up_the_handshake(start_gateway, provider, monkeypatch):
+    monkeypatch.setattr(bearer, "WAIT_SECONDS", HOUR)
+    monkeypatch.setattr(bearer, "LIST_WAIT_SECONDS", 0)
+    gateway = await start_gateway(server={"oauth": OWN})
+    provider.configure(hold="answer")
+    session = await gateway.session()
+    provider.configure(hold=None)
+    assert await outcome(gateway, headers=session) == "gateway"
 
 
 async def test_an_issuer_that_refuses_the_resource_is_explained(start_gateway, provider, target):

@@ -15,14 +15,15 @@ from sidecar.credentials.oauth.first_issuers import FirstIssuers
 from sidecar.protocol import jsonrpc
 from sidecar.protocol.address import is_loopback_name
 from sidecar.protocol.jsonrpc import Json
-from sidecar.store.records import Records
+from sidecar.store.records import Records, Value
 from sidecar.store.records.encrypted import EncryptedCollection
 from sidecar.upstream.interface import UpstreamError
 
 log = logging.getLogger(__name__)
 
 NONE, BASIC, POST = "none", "client_secret_basic", "client_secret_post"
-_MAX_RECORDS = 4096
+_MAX_RECORDS = 4096  # One for each server, so that no server can fill the collection.
+_MAX_PER_SERVER = 8
 _KEPT_SECONDS = 400 * 86400.0  # After the last use.
 _TRUSTED_SECONDS = 300.0  # How long a new registration is used without asking whether it still exists.
 _MAX_FIELD = 4096
@@ -52,6 +53,7 @@ class Clients:
 
     def __init__(self, records: Records | None, cipher: Cipher | None) -> None:
         self.registered = 0
+        self._without_iss: set[str] = set()  # At most one for each configured client.
         self._first_issuers = records and FirstIssuers(records)
         stored = records and records.lookup("oauth-clients", max_size=_MAX_RECORDS)
         self._registrations = EncryptedCollection(stored, cipher) if stored and cipher else None
@@ -75,11 +77,17 @@ class Clients:
         return Client(settings.client_id, secret, _secret_method(issuer), is_configured=True)
 
     async def own(
-        self, issuer: Issuer, callback: Callback, scopes: Sequence[str], is_retry: bool = False
+        self,
+        server_url: str,
+        issuer: Issuer,
+        callback: Callback,
+        scopes: Sequence[str],
+        is_retry: bool = False,
     ) -> Client:
         """The client for a server that has no `clientId`.
 
-        `is_retry` says that the user's last visit to the issuer did not come back.
+        Servers share no registration, so a user's consent for one does not pass for another that names the
+        same issuer. `is_retry` says that the user's last visit to the issuer did not come back.
         """
         if issuer.takes_client_documents and callback.public_url.startswith("https://"):
             return Client(callback.document_url)
@@ -87,18 +95,33 @@ class Clients:
         # Some issuers allow a client only the scopes that it registered. With none asked for, these
         # might become its default.
         allowed = valid_scopes(issuer.scopes or scopes) if scopes else ()
-        id = digest(issuer.url, callback.url, sorted(allowed))
-        known = await self._registrations.get(id, extend=_KEPT_SECONDS)
+        id, key = digest(server_url), digest(issuer.url, callback.url, sorted(allowed))
+        known = (await self._registrations.get(id, extend=_KEPT_SECONDS) or {}).get(key)
         if known and not await _is_forgotten(issuer, known, is_retry):
             return Client(*known["client"])
         made = await _register(issuer, callback, allowed)
         self.registered += 1
         log.info("Registered with the issuer %s", issuer.url)
-        # If another request has registered meanwhile, the whole fleet uses that registration.
-        _, kept = await self._registrations.update(
-            id, lambda old: made if old in (None, known) else old, _KEPT_SECONDS
-        )
-        return Client(*(kept or made)["client"])
+
+        def add(stored: Value | None) -> Value | None:
+            if stored and stored.get(key) not in (None, known):
+                return stored  # Another request has registered meanwhile, and the whole fleet uses that.
+            oldest_first = sorted((stored or {}).items(), key=lambda each: each[1]["createdAt"])
+            return dict([*oldest_first[1 - _MAX_PER_SERVER :], (key, made)])
+
+        _, kept = await self._registrations.update(id, add, _KEPT_SECONDS)
+        return Client(*(kept or {}).get(key, made)["client"])
+
+    def note_shared_callback(self, issuer: Issuer) -> None:
+        """For a configured client's issuer that sends no `iss`. Two of those can be mixed up."""
+        if issuer.url not in self._without_iss:
+            self._without_iss.add(issuer.url)
+            if len(self._without_iss) > 1:
+                log.warning(
+                    "The issuers %s send no iss and share a redirect URI, so one could take another's codes. "
+                    "Set oauth.ownCallback on their servers",
+                    ", ".join(sorted(self._without_iss)),
+                )
 
 
 def client_document(callback: Callback) -> Json:

@@ -61,11 +61,14 @@ class Tasks:
     def __init__(self) -> None:
         self._running: set[asyncio.Task[Any]] = set()
         self._finishing: set[asyncio.Task[Any]] = set()
+        self._is_closed = False
 
     def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(work)
         self._running.add(task)
         task.add_done_callback(self._forget)
+        if self._is_closed:  # A notice can still arrive.
+            task.cancel()
         return task
 
     async def complete(self, work: Coroutine[Any, Any, T]) -> T:
@@ -84,6 +87,7 @@ class Tasks:
             task.cancel()
         if self._finishing:
             await asyncio.wait(self._finishing, timeout=seconds)
+        self._is_closed = True
         for task in self._running:
             task.cancel()
         await asyncio.gather(*self._running, return_exceptions=True)

@@ -40,7 +40,11 @@ class Authorization:
         callback, scopes = self._callback(issuer), self._scopes(protection, await credentials.account(caller))
         if not (client := await credentials.clients.configured(self._discovery, issuer)):
             is_retry = await attempts.has_unfinished(caller.id, self._server)
-            client = await credentials.clients.own(issuer, callback, scopes, is_retry)
+            client = await credentials.clients.own(
+                self._discovery.server_url, issuer, callback, scopes, is_retry
+            )
+        elif not (issuer.sends_iss or callback.label):
+            credentials.clients.note_shared_callback(issuer)
         attempt = Attempt(
             user=caller.id,
             bearer=bearer,
