@@ -268,10 +268,6 @@ async def test_after_a_rollback_the_replica_with_the_latest_token_puts_it_back(
 
 
 class TestAfterAFlush:
-    @pytest.fixture(autouse=True)
-    def with_short_waits(self, monkeypatch):
-        monkeypatch.setattr("sidecar.credentials.oauth.grants.RESTORE_SECONDS", 1)
-
     async def test_the_latest_tokens_are_put_back(self, fleet, redis, provider, clock, start_replicas):
         clock.advance(HOUR)
         assert await outcome(fleet[0]) == "alice"
