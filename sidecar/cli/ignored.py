@@ -18,10 +18,7 @@ _COLUMNS = {
 @admin_options
 def ignored(gateway: AdminClient, as_json: bool, remove: str | None) -> None:
     """Show the stored records that are damaged or not signed, or remove one."""
-    if remove is None:
-        answer = gateway.ask("GET", "ignored")
-    else:
-        answer = gateway.delete("ignored", remove)
+    answer = gateway.ask("GET", "ignored") if remove is None else gateway.delete("ignored", remove)
     with gateway.understanding():
         if as_json:
             terminal.document(answer)
