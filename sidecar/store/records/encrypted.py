@@ -32,10 +32,6 @@ class EncryptedCollection:
     async def put(self, id: str, value: Value, ttl: float) -> None:
         await self._stored.put(id, encrypt(self._cipher, self._stored.name, id, value), ttl)
 
-    async def put_if_absent(self, id: str, value: Value, ttl: float) -> Value | None:
-        """Store the value and return None, or return the value that is already there."""
-        return (await self.update(id, lambda old: value if old is None else old, ttl))[0]
-
     async def update(
         self, id: str, change: Callable[[Value | None], Value | None], ttl: float
     ) -> tuple[Value | None, Value | None]:
