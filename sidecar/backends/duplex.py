@@ -24,7 +24,7 @@ _MAX_UNCONFIRMED = 16
 _PING_ID = 2**31 - 1
 _DISCOVER_ID = 2**31 - 2
 _OWN_IDS = (messages.HANDSHAKE_ID, _PING_ID, _DISCOVER_ID)
-_UNREADABLE = (jsonrpc.PARSE_ERROR, -32600)
+_UNREADABLE = (jsonrpc.PARSE_ERROR, jsonrpc.INVALID_REQUEST)
 
 Receive = Callable[[Json, int], None]  # A message, and its size in bytes.
 End = Callable[[UpstreamError], None]

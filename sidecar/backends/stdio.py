@@ -17,6 +17,7 @@ from sidecar.backends.interface import McpRequest, SessionExpired, TooLarge, Unr
 from sidecar.backends.line_splitter import LineSplitter, LongLine
 from sidecar.backends.stderr_log import StderrLog
 from sidecar.config import ServerConfig
+from sidecar.network.tcp import SHORTAGE_ERRNOS
 from sidecar.protocol import jsonrpc
 from sidecar.protocol.json_skim import TooManyValues
 from sidecar.protocol.jsonrpc import Json
@@ -128,7 +129,7 @@ class _Process(Child):
         try:
             await self.start([config.command or "", *config.args], variables, config.cwd)
         except OSError as error:
-            if error.errno in ResourceShortage.ERRNOS:
+            if error.errno in SHORTAGE_ERRNOS:
                 raise ResourceShortage from None
             why = "its cwd does not exist" if config.cwd and not config.cwd.is_dir() else error.strerror
             failure = UpstreamError(f"could not start the command {config.command}: {why}")

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from sidecar.check import schemas
 from sidecar.check.findings import Finding, error, warning
 from sidecar.protocol.jsonrpc import Json
-
-HINTS = ("readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint")
+from sidecar.protocol.mcp_entries import HINTS
 
 
 def name_of(tool: object) -> str:

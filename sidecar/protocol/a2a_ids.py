@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from urllib.parse import unquote_plus
 
-from sidecar.protocol import a2a, json_skim
+from sidecar.protocol import a2a, json_skim, jsonrpc
 from sidecar.protocol.a2a import Operation, RestRoute
 from sidecar.protocol.json_normalize import normalize
 from sidecar.protocol.json_skim import Raw, RepeatedKeys, Shape, Skimmer, Steps, TooManyValues
@@ -122,9 +122,7 @@ def _read_document(request: TaskRequest, body: bytes, shape: Shape) -> Steps[Non
         request.ambiguity = "its body is not JSON"
         return
     except TooManyValues:
-        raise Refusal(
-            413, "too_large", "The JSON has too many values in its outer levels. Send less."
-        ) from None
+        raise jsonrpc.too_wide() from None
     if skimmer.is_complete:
         request.document = document
     else:

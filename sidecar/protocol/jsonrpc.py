@@ -19,6 +19,7 @@ MAX_DEPTH = 128
 MAX_BATCH = 1000  # Each member costs memory and, when refused, an answer of its own.
 
 PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
 METHOD_NOT_FOUND = -32601
 INVALID_PARAMS = -32602
 INTERNAL_ERROR = -32603
@@ -104,6 +105,10 @@ def ambiguous(cause: str, code: int | None = None) -> Refusal:
     return Refusal(400, "ambiguous_request", f"The request is ambiguous: {cause}.", code=code)
 
 
+def too_wide() -> Refusal:
+    return Refusal(413, "too_large", "The JSON has too many values in its outer levels. Send less.")
+
+
 def malformed() -> Refusal:
     return Refusal(400, "malformed", "The body is not a JSON-RPC message.", code=PARSE_ERROR)
 
@@ -133,8 +138,7 @@ def read(body: bytes) -> Steps[Rpc | None]:
     except ValueError:
         return Rpc([Message()], ambiguity="it holds a number too long to read")
     except TooManyValues:
-        message = "The JSON has too many values in its outer levels. Send less."
-        raise Refusal(413, "too_large", message) from None
+        raise too_wide() from None
 
 
 def _skim_request(body: bytes) -> Steps[Rpc | None]:

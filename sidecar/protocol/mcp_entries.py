@@ -93,7 +93,7 @@ def _properties(value: Any) -> Any:
     }
 
 
-_HINTS = ("readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint")
+HINTS = ("readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint")
 _schema = _object({"$schema": _text, "properties": _properties, "required": _list_of(_text)})
 _icon = _object(
     {"src": _text, "mimeType": _text, "sizes": _list_of(_text), "theme": _one_of("light", "dark")}, "src"
@@ -104,7 +104,7 @@ _tool = _object(
     | {
         "inputSchema": _schema,
         "outputSchema": _schema,
-        "annotations": _object({"title": _text} | dict.fromkeys(_HINTS, _flag)),
+        "annotations": _object({"title": _text} | dict.fromkeys(HINTS, _flag)),
         "execution": _object({"taskSupport": _one_of("required", "optional", "forbidden")}),
     }
 )
@@ -151,7 +151,7 @@ def mend_template(entry: Any) -> Json:
 def hints(tool: Json) -> tuple[tuple[str, bool], ...]:
     """The boolean annotations of a mended tool."""
     given = tool.get("annotations")
-    return tuple((hint, given[hint]) for hint in _HINTS if hint in given) if given else ()
+    return tuple((hint, given[hint]) for hint in HINTS if hint in given) if given else ()
 
 
 def _with_key(entry: Any, key: str) -> Json:

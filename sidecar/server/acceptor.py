@@ -14,9 +14,9 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from sidecar.config import Address
+from sidecar.network.tcp import SHORTAGE_ERRNOS
 from sidecar.server.connection_table import ConnectionTable
 from sidecar.telemetry.throttled_log import ThrottledWarning
-from sidecar.upstream.interface import ResourceShortage
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +76,7 @@ class Acceptor:
             except BlockingIOError:
                 return None
             except OSError as error:
-                if error.errno in ResourceShortage.ERRNOS:
+                if error.errno in SHORTAGE_ERRNOS:
                     return self._make_room(error)
             else:  # Any other error belongs to one client, which has gone already.
                 self._on_accepted(client, _idle_seconds(client) if self._table.is_crowded else 0.0)

@@ -11,9 +11,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from sidecar.config import Config, ConfigError, Loaded, UsersConfig, with_revocations
+from sidecar.network.tcp import SHORTAGE_ERRNOS
 from sidecar.server.replica import Replica
 from sidecar.telemetry.throttled_log import ThrottledWarning
-from sidecar.upstream.interface import ResourceShortage
 
 log = logging.getLogger(__name__)
 
@@ -132,7 +132,7 @@ def _no_full_collections() -> Iterator[None]:
 
 
 def _is_shortage(error: Exception) -> bool:
-    return isinstance(error, MemoryError) or getattr(error, "errno", None) in ResourceShortage.ERRNOS
+    return isinstance(error, MemoryError) or getattr(error, "errno", None) in SHORTAGE_ERRNOS
 
 
 async def _revoke(replica: Replica, wanted: UsersConfig) -> None:

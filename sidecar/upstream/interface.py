@@ -2,7 +2,6 @@
 
 from typing import NamedTuple, Protocol
 
-from sidecar.network.tcp import SHORTAGE_ERRNOS
 from sidecar.protocol.headers import Headers
 from sidecar.protocol.refusal import BadGateway, Refusal
 
@@ -34,8 +33,6 @@ class NotCounted(UpstreamError):
 
 class ResourceShortage(NotCounted):
     """The replica itself is out of descriptors, ports or memory, which says nothing about the target."""
-
-    ERRNOS = SHORTAGE_ERRNOS
 
     def __init__(self) -> None:
         super().__init__("could not be reached, because the gateway is short of connections or memory")

@@ -15,6 +15,7 @@ from sidecar.store.interface import Clock, HealthChanges, StoreDown, WaitingView
 from sidecar.store.redis.client import RedisConnector
 from sidecar.store.redis.counters import Counters
 from sidecar.store.redis.deadlines import Deadline, Deadlines
+from sidecar.store.redis.monitored import CONNECT_SECONDS
 from sidecar.store.redis.scripts import Script, ScriptRunner
 
 log = logging.getLogger(__name__)
@@ -22,8 +23,6 @@ log = logging.getLogger(__name__)
 HEARTBEAT_SECONDS = 1.0
 RENEW_SECONDS = 5.0  # Four tries within a lease, whose length is in lua/windows.lua.
 RETRY_SECONDS = 0.5
-CONNECT_SECONDS = 2.0  # DNS, TLS and Sentinel may take longer than `redis.timeout`. No request waits on it.
-
 _MAX_BATCH_SIZE = 200  # Keeps any one script short.
 
 _HEARTBEAT = Script("heartbeat")
@@ -267,14 +266,14 @@ class RedisStore:
         self.recoveries += 1
         self._went_down.clear()
 
-    async def _heartbeat(self, limit: Deadline, joining: bool = False) -> None:
+    async def _heartbeat(self, deadline: Deadline, joining: bool = False) -> None:
         request = (
             secrets.token_hex(8),
             [secret.decode() for secret in self.seal_keys],
             secrets.token_hex(32),
         )
         keys = [self._scripts.key("secrets")]
-        with limit as deadline:
+        with deadline:
             _, (epoch, known) = await self._scripts.run(_HEARTBEAT, keys, request, deadline, joining)
         self._scripts.adopt_epoch(epoch.decode())
         self.seal_keys = sorted(known)
