@@ -112,9 +112,7 @@ class Check:
         except NoAnswer as failure:
             response, findings = {}, [error("no-answer", f"the server {failure}")]
         else:
-            findings = results.check_response(
-                call, tool, response
-            )  # Lazy, so it adds nothing to the latency.
+            findings = results.check_response(call, tool, response)  # Lazy, so not part of the latency.
         milliseconds = round((time.perf_counter() - started) * 1000, 1)
         hide = self._call_redactor.hide
         return {

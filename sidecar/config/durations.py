@@ -23,7 +23,7 @@ _MAX_SECONDS = Decimal(2**63 - 1) * _SECONDS_IN["ns"]
 
 
 def parse_duration(raw: object) -> float:
-    """Return the seconds that `written` stands for, or raise ValueError."""
+    """Return the seconds that `raw` stands for, or raise ValueError."""
     text = str(raw).strip().removeprefix("+")
     if text.startswith("-"):
         raise ValueError("must not be negative")

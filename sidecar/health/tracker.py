@@ -43,9 +43,8 @@ class _Entry:
     # `base` with `sending` and `unsent` applied, except for successes that change only the time.
     view: HealthState = field(default_factory=HealthState)
     last_response_at: float = 0.0
-    unfinished_success: Observation | None = (
-        None  # The last response with good headers, unless a response has completed successfully since.
-    )
+    # The last response with good headers, unless a response has completed successfully since.
+    unfinished_success: Observation | None = None
     bypass_until: float = 0.0
     next_election: float = 0.0
 
@@ -58,6 +57,8 @@ class Trial:
 
 
 class HealthTracker:
+    """A `target` here is a health key: a target's own, or the `endpoint_key` of one of its endpoints."""
+
     def __init__(self, store: Store, breaker: BreakerConfig, on_opened: Callable[[str], None]) -> None:
         self.breaker = breaker
         self._failure_threshold = 1
@@ -155,9 +156,8 @@ class HealthTracker:
     def observe(self, target: str, observation: Observation) -> None:
         entry = self._entry(target)
         if observation.signal is Signal.TIMEOUT and entry.last_response_at > observation.waiting_since:
-            observation = observation._replace(
-                signal=Signal.BUSY
-            )  # The other response is not reported until it ends.
+            # The other response is not reported until it ends.
+            observation = observation._replace(signal=Signal.BUSY)
         else:
             entry.bypass_until = (
                 observation.at + RECENT_SUCCESS_SECONDS if observation.signal.is_reachable else 0.0

@@ -45,9 +45,9 @@ class WatchedName:
         if time.monotonic() - self._began_at >= REFRESH_SECONDS:
             self._start_lookup()
 
-    async def refresh(self, patience: float) -> None:
-        """Wait for a lookup, which callers share. After `patience` seconds it goes on alone."""
-        await asyncio.wait([self._start_lookup()], timeout=patience)
+    async def refresh(self, timeout: float) -> None:
+        """Wait for a lookup, which callers share. After `timeout` seconds it goes on alone."""
+        await asyncio.wait([self._start_lookup()], timeout=timeout)
 
     def close(self) -> None:
         if self._lookup:

@@ -64,11 +64,11 @@ class Report(NamedTuple):
     counts: Counts
     rounds: _Rounds
 
-    def oldest(self, most: int) -> "Report":
-        """This report with at most `most` lanes: those whose first calls have waited longest."""
-        if len(self.lanes) <= most:
+    def oldest(self, max_lanes: int) -> "Report":
+        """This report with at most `max_lanes` lanes: those whose first calls have waited longest."""
+        if len(self.lanes) <= max_lanes:
             return self
-        lanes = sorted(self.lanes, key=lambda lane: lane.tickets[0])[:most]
+        lanes = sorted(self.lanes, key=lambda lane: lane.tickets[0])[:max_lanes]
         keys = {need.key for lane in lanes for need in lane.needs}
         left_out = {lane.user for lane in self.lanes} - {lane.user for lane in lanes}
         counts = {key: used for key, used in self.counts.items() if key in keys}

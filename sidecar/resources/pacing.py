@@ -28,11 +28,11 @@ class _Turn:
     def resume_next(self) -> None:
         """Runs once in each turn while work waits. A lock would stay held while its holder is paced."""
         payer = next(iter(self.waiting))
-        line = self.waiting.pop(payer)
-        if not (waiter := line.popleft()).done():
+        waiters = self.waiting.pop(payer)
+        if not (waiter := waiters.popleft()).done():
             waiter.set_result(None)
-        if line:
-            self.waiting[payer] = line
+        if waiters:
+            self.waiting[payer] = waiters
         if self.waiting:
             self.loop.call_soon(self.resume_next)
 

@@ -1,1 +1,1 @@
-"""Storage for the state that replicas share: counters, leases, health records and short-lived values."""
+"""Storage for the state that replicas share: counters, leases, health, short-lived values and records."""

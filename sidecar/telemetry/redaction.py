@@ -1,4 +1,4 @@
-"""Keeps credentials out of a report, even when the server echoes them."""
+"""Hides a server's credentials wherever it echoes them: in a check's report, and in pinned tools."""
 
 import json
 import math

@@ -1,1 +1,1 @@
-"""Reaching a target."""
+"""The gateway's HTTP client: connections, pools, proxies and read timeouts."""

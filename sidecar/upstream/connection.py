@@ -18,9 +18,8 @@ from sidecar.upstream.interface import ReadTimeout, UpstreamError
 
 _MAX_HEAD_BYTES = 256 * 1024
 _PAUSE_AT_BYTES = 64 * 1024  # Past this, a slow client slows the target down.
-_WRITE_BYTES = (
-    256 * 1024
-)  # A larger body is sent in pieces, so that no transport copies or encrypts it whole.
+# A larger body is sent in pieces, so that no transport copies or encrypts it whole.
+_WRITE_BYTES = 256 * 1024
 _NOTHING = memoryview(b"")
 _USUAL_NAMES: dict[bytes, str] = {  # In the form in which Headers keeps them.
     spelled.encode(): istr(spelled)

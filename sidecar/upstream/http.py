@@ -1,4 +1,4 @@
-"""A target behind a URL."""
+"""Sends an HTTP request to a target on a pooled connection, and decompresses the reply."""
 
 import asyncio
 from collections.abc import Iterator

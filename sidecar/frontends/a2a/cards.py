@@ -3,7 +3,7 @@
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from sidecar.frontends.a2a.fetch import Fetched, Fetcher, too_many_values
+from sidecar.frontends.a2a.fetch import AgentFetcher, AgentReply, too_many_values
 from sidecar.frontends.a2a.paths import unknown_operation, with_one_path
 from sidecar.pipeline.call import Call, RequestBody, ResponseFilter
 from sidecar.pipeline.exchange import Exchange
@@ -22,7 +22,7 @@ _PATHS_SECONDS = 60
 
 
 class _Found(NamedTuple):
-    reply: Fetched
+    reply: AgentReply
     card: Json | None
     at_root: bool = False
 
@@ -43,7 +43,7 @@ class Cards:
             await self.require_interface(exchange, agent, route.interfaces)
             call = with_one_path(call, route)
         (status, headers, body), card, at_root = await _find(
-            Fetcher(self._pipeline, exchange, attempt), agent, call
+            AgentFetcher(self._pipeline, exchange, attempt), agent, call
         )
         if card is not None:
             body = jsonrpc.dump(_rewrite(exchange, agent, card, at_root=at_root))
@@ -80,7 +80,7 @@ class Cards:
         call = Call(exchange.caller, agent, "GET", agent.card[1:], headers, RequestBody(b"", None))
         attempt = self._pipeline.attempt(agent, exchange.caller)
         try:
-            found = await _find(Fetcher(self._pipeline, exchange, attempt), agent, call)
+            found = await _find(AgentFetcher(self._pipeline, exchange, attempt), agent, call)
             attempt.report()
         finally:
             attempt.close()
@@ -107,7 +107,7 @@ def card_filter(exchange: Exchange, agent: Agent) -> ResponseFilter:
     return ResponseFilter(apply)
 
 
-async def _find(fetcher: Fetcher, agent: Agent, call: Call) -> _Found:
+async def _find(fetcher: AgentFetcher, agent: Agent, call: Call) -> _Found:
     """A card that is not at a well-known path under the URL may be at `card`, or at the root of the host."""
     call = call._replace(http_method="GET", body=RequestBody(b"", None))
     first = await fetcher.fetch(call)
@@ -126,7 +126,7 @@ async def _find(fetcher: Fetcher, agent: Agent, call: Call) -> _Found:
     return _Found(first, None)
 
 
-async def _card_in(agent: Agent, reply: Fetched) -> Json | None:
+async def _card_in(agent: Agent, reply: AgentReply) -> Json | None:
     try:
         document = await reply.document()
         is_card = isinstance(document, dict) and a2a_cards.is_card(document)

@@ -22,7 +22,7 @@ from sidecar.upstream.interface import Reply, Request, UpstreamError
 _PARTIAL_OR_CACHED = ("Range", "If-Range", "If-None-Match", "If-Modified-Since")
 
 
-class Fetched(NamedTuple):
+class AgentReply(NamedTuple):
     """A reply, with its headers fit for the client."""
 
     status: int
@@ -34,7 +34,7 @@ class Fetched(NamedTuple):
         return await pacing.run(jsonrpc.parse(self.body)) if self.status < 300 else None
 
 
-class Fetcher:
+class AgentFetcher:
     """Makes requests as part of one attempt. The last body counts as the caller's memory."""
 
     def __init__(self, pipeline: Pipeline, exchange: Exchange, attempt: Attempt) -> None:
@@ -47,7 +47,7 @@ class Fetcher:
     def release(self) -> None:
         self._held.resize(0)
 
-    async def fetch(self, call: Call) -> Fetched:
+    async def fetch(self, call: Call) -> AgentReply:
         attempt, target = self.attempt, call.target
         attempt.report()  # The request before this one.
         try:
@@ -66,7 +66,7 @@ class Fetcher:
         finally:
             reply.close()
 
-    async def try_fetch(self, call: Call) -> Fetched | None:
+    async def try_fetch(self, call: Call) -> AgentReply | None:
         """After `fetch`, for a path that may not be the agent's, and so says nothing about its health."""
         try:
             reply = await self.attempt.send_unreported(self._request(call, self.attempt.endpoint.url))
@@ -83,7 +83,7 @@ class Fetcher:
             headers.popall(name, None)
         return Request(call.http_method, call.path_qs(url), headers, call.body.data, call.target.read_timeout)
 
-    async def _read(self, call: Call, reply: Reply) -> Fetched:
+    async def _read(self, call: Call, reply: Reply) -> AgentReply:
         if coding.declared(reply.headers.getall("Content-Encoding", [])):
             message = f"The {call.target.title} compressed its reply in a way that the gateway cannot read."
             raise BadGateway("bad_reply", message)
@@ -96,7 +96,7 @@ class Fetcher:
         if location := headers.get("Location"):
             public_url = self._exchange.public_url + call.target.route
             headers["Location"] = url.public_location(location, call.path_qs(url), public_url)
-        return Fetched(reply.status, headers, body.getvalue())
+        return AgentReply(reply.status, headers, body.getvalue())
 
 
 def too_many_values(target: Target) -> Refusal:

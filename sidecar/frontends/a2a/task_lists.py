@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 
 from sidecar.auth import seals
-from sidecar.frontends.a2a.fetch import Fetched, Fetcher, too_many_values
+from sidecar.frontends.a2a.fetch import AgentFetcher, AgentReply, too_many_values
 from sidecar.frontends.a2a.task_records import NOBODY, TaskRecords
 from sidecar.pipeline.attempt import Attempt
 from sidecar.pipeline.call import Call, RequestBody
@@ -29,7 +29,7 @@ _PURPOSE = "a2a-page"
 class _Declined(Exception):
     """An endpoint has answered with an error of its own, which the client should see."""
 
-    def __init__(self, reply: Fetched) -> None:
+    def __init__(self, reply: AgentReply) -> None:
         self.reply = reply
 
 
@@ -84,7 +84,7 @@ class TaskList:
 
     async def _scan(self, call: Call, endpoint: str, admitted: Attempt | None) -> Scan:
         attempt = admitted or self._pipeline.attempt(call.target, call.caller, endpoint=endpoint)
-        fetcher = Fetcher(self._pipeline, self._exchange, attempt)
+        fetcher = AgentFetcher(self._pipeline, self._exchange, attempt)
         try:
             async with self._turns:
                 if not admitted:
@@ -97,7 +97,7 @@ class TaskList:
             if not admitted:
                 attempt.close()
 
-    async def _read(self, call: Call, fetcher: Fetcher, endpoint: str) -> Scan:
+    async def _read(self, call: Call, fetcher: AgentFetcher, endpoint: str) -> Scan:
         cursor = self._cursor
         scan = Scan(endpoint, cursor.tokens.get(endpoint, ""), cursor.after, self._page_size)
         held = Reservation(self._pipeline.budget, call.caller.id)
@@ -118,7 +118,7 @@ class TaskList:
                 break
         return scan
 
-    async def _read_page(self, call: Call, fetcher: Fetcher, token: str, size: int) -> Page:
+    async def _read_page(self, call: Call, fetcher: AgentFetcher, token: str, size: int) -> Page:
         query, body = self._asked.for_page(token, size)
         reply = await fetcher.fetch(call._replace(query=query, body=RequestBody(body, None)))
         try:
@@ -200,7 +200,7 @@ class TaskList:
         response.note_answers([answer])
         return response.send_json(answer)
 
-    async def _pass_on(self, reply: Fetched) -> None:
+    async def _pass_on(self, reply: AgentReply) -> None:
         self._exchange.response.send(*reply)
         self._exchange.response.note_answers(await pacing.run(jsonrpc.responses(reply.body)))
 

@@ -17,7 +17,7 @@ from sidecar.store.records.transfer import TransferError, replicated_entries
 log = logging.getLogger(__name__)
 
 PASS_SECONDS = 60.0
-_ANY_SIZE = 1  # It only replaces records, and a replacement needs no room.
+_MAX_SIZE = 1  # Any will do: it only replaces records, and a replacement needs no room.
 
 
 class Reencryption:
@@ -68,7 +68,7 @@ class Reencryption:
                     updates.append(Update(stored.id, stored.entry, entry, stored.expires_at))
                 await asyncio.sleep(0)
             if updates:  # One that was written meanwhile is left alone.
-                await self._storage.update(collection, updates, _ANY_SIZE)
+                await self._storage.update(collection, updates, _MAX_SIZE)
                 count += len(updates)
         return count
 

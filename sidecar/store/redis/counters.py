@@ -59,7 +59,8 @@ class Counters:
         scopes: dict[str, int] = {}
         limits: dict[tuple[int, ...], int] = {}
         capped: dict[str, int] = {}  # The scopes with a concurrency limit, in the order of `keys`.
-        yielding: dict[str, list[int]] = {}  # By scope, the requests that let its waiting calls go first.
+        # For each scope, the requests that let its waiting calls go first.
+        yielding: dict[str, list[int]] = {}
         encoded = []
         for limit_request in limit_requests:
             row: list[object] = [limit_request.lease]
