@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from sidecar.auth import approval_lists
+from sidecar.auth import approval_lists, approvers
 from sidecar.auth.approval_lists import Approval, ApprovalLists, Entries
 from sidecar.auth.callers import Caller
 from sidecar.auth.encryption import Cipher
@@ -184,7 +184,7 @@ class Approvals:
             self._drop_spent(entries)
             if (approval := entries.pop(id, None)) is None:
                 raise unknown_approval()
-            if refusal := objection(caller, approval):
+            if refusal := approvers.objection(caller, approval):
                 raise refusal
             entries[id] = approval._replace(
                 state="approved" if approves else "denied",
@@ -224,37 +224,6 @@ class Approvals:
         )
 
 
-def may_decide(caller: Caller, approvers: Sequence[str]) -> bool:
-    """Whether a caller may decide other users' requests under a rule with these approvers."""
-    return _lacks_standing(caller) is None and any(group in approvers for group in caller.group_names)
-
-
-def is_shown(caller: Caller, approval: Approval) -> bool:
-    """Anonymous callers are one user to the gateway, but must not read each other's arguments."""
-    is_own = approval.user_id == caller.id and not _is_anonymous(caller)
-    return is_own or may_decide(caller, approval.approvers)
-
-
-def objection(caller: Caller, approval: Approval) -> Refusal | None:
-    """Why this caller may not decide this request now, if they may not."""
-    if refusal := _lacks_standing(caller):
-        return refusal
-    # One person may call with a key and sign in with a token, which are two users of one name.
-    if caller.id == approval.user_id or caller.name.casefold() == approval.user.casefold():
-        return Refusal(403, "forbidden", "Nobody may decide their own call. Ask another approver.")
-    if not may_decide(caller, approval.approvers):
-        return Refusal(403, "forbidden", f"Only a member of {' or '.join(approval.approvers)} may decide.")
-    if approval.state != "pending":
-        return Refusal(409, "already_decided", f"This request has already been {approval.state}.")
-    return None
-
-
-def check_standing(caller: Caller) -> None:
-    """Refuse a caller who may decide nothing, whatever their groups."""
-    if refusal := _lacks_standing(caller):
-        raise refusal
-
-
 def unknown_approval() -> Refusal:
     message = "There is no such request for approval. It may have expired. The same call makes a new one."
     return Refusal(404, "unknown_approval", message)
@@ -263,23 +232,6 @@ def unknown_approval() -> Refusal:
 def store_unavailable() -> Refusal:
     message = "The gateway cannot reach the store that holds approvals. Try again shortly."
     return Refusal(503, "store_unavailable", message, retry_after=1)
-
-
-def _lacks_standing(caller: Caller) -> Refusal | None:
-    if _is_anonymous(caller):
-        return Refusal(
-            403, "forbidden", "An anonymous caller may not decide. Send an approver's key or token."
-        )
-    if caller.is_issued:  # Or an admin could make a key in an approver's name.
-        message = (
-            "A key that the admin API made may not decide. Sign in, or use a key from the configuration."
-        )
-        return Refusal(403, "forbidden", message)
-    return None
-
-
-def _is_anonymous(caller: Caller) -> bool:
-    return caller.scope.kind == "anonymous"
 
 
 def _match(entries: Entries, digest: str, round: str) -> Approval | None:

@@ -11,7 +11,7 @@ from sidecar.frontends.sessions import input_rounds
 from sidecar.frontends.sessions.client import Client
 from sidecar.pipeline.call import RequestBody
 from sidecar.pipeline.exchange import Exchange
-from sidecar.protocol import json_skim, jsonrpc
+from sidecar.protocol import json_skim, jsonrpc, mcp_rounds
 from sidecar.protocol.jsonrpc import Json
 from sidecar.protocol.mcp_client import ClientProfile
 from sidecar.protocol.refusal import Refusal
@@ -78,7 +78,7 @@ class AccountOffers:
         """
         document = await body.document()
         params = document["params"]
-        if params.keys().isdisjoint(input_rounds.ROUND_KEYS):
+        if not mcp_rounds.is_retry(params):
             return True
         answers = await _members(params.get("inputResponses"))
         key = next(iter(answers), "")

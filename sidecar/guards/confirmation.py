@@ -20,7 +20,7 @@ from sidecar.guards.held_calls import AnsweredByGateway
 from sidecar.pipeline.call import Call, Hold
 from sidecar.pipeline.guard import Guard, GuardServices, Held
 from sidecar.pipeline.mcp_server import McpServer
-from sidecar.protocol import json_skim, jsonrpc, mcp_compat, mcp_confirm
+from sidecar.protocol import json_skim, jsonrpc, mcp_compat, mcp_confirm, mcp_rounds
 from sidecar.protocol.jsonrpc import Json
 from sidecar.protocol.mcp_client import ClientProfile
 from sidecar.protocol.refusal import Refusal
@@ -173,5 +173,5 @@ async def _answer_in(params: Json) -> object:
 async def _remove_round(call: Call) -> None:
     """The server has asked nothing, and would refuse the gateway's state."""
     document = await call.body.document()
-    params = {key: each for key, each in document["params"].items() if key not in held_calls.ROUND_KEYS}
+    params = mcp_rounds.without_round(document["params"])
     call.body.replace(document | {"params": params})

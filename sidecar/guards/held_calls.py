@@ -8,12 +8,11 @@ from sidecar.auth import globs
 from sidecar.config import Config
 from sidecar.guards.arguments import members_of
 from sidecar.pipeline.call import Call, Hold, ResponseFilter
-from sidecar.protocol import json_skim, jsonrpc, mcp_compat, rejections, tool_arguments
+from sidecar.protocol import json_skim, jsonrpc, mcp_compat, mcp_rounds, rejections, tool_arguments
 from sidecar.protocol.json_skim import TooManyValues
 from sidecar.protocol.jsonrpc import Json, RequestId
 from sidecar.protocol.refusal import Refusal
 
-ROUND_KEYS = ("inputResponses", "requestState")
 _MAX_STATE_BYTES = 8 * 2**20
 _BYTES_PER_VALUE = 100  # About what a parsed value takes.
 
@@ -79,7 +78,7 @@ def is_stateless(params: Json) -> bool:
 
 def round_of(params: Json) -> str:
     """A digest of the `requestState` with which a retry answers a server. Empty for any other call."""
-    if tool_arguments.is_ambiguous(params, "requestState") or params.keys().isdisjoint(ROUND_KEYS):
+    if tool_arguments.is_ambiguous(params, "requestState") or not mcp_rounds.is_retry(params):
         return ""
     return _state_digest(params.get("requestState"))
 
@@ -95,10 +94,9 @@ def on_next_round(call: Call, params: Json, allow: Callable[[str], Awaitable[Non
 
     async def watch(message: Json, status: int) -> None:
         nonlocal has_asked
-        match message:
-            case {"result": {"resultType": "input_required"} as result} if not has_asked:
-                has_asked = True
-                await allow(_state_digest(result.get("requestState")))
+        if mcp_rounds.needs_input(message) and not has_asked:
+            has_asked = True
+            await allow(_state_digest(message["result"].get("requestState")))
 
     return call.with_filter(ResponseFilter(watch, is_required=False, markers=(b"input_required",)))
 

@@ -51,6 +51,10 @@ class Pins(Guard):
             return call.with_filter(ResponseFilter(partial(self._hide_changed, self._key(call))))
         return call
 
+    async def after_hold(self, call: Call) -> None:
+        for tool in dict.fromkeys(call.tools):
+            await self._check(call, tool)
+
     async def findings(self, call: Call) -> list[Finding]:
         try:
             for tool in call.tools:

@@ -13,7 +13,7 @@ from sidecar.guards.late_results import UNKNOWN, CallOfResult, LateResults, loos
 from sidecar.pipeline.call import Call, ResponseFilter
 from sidecar.pipeline.guard import GuardServices
 from sidecar.pipeline.mcp_server import McpServer
-from sidecar.protocol import json_skim, jsonrpc, mcp, rejections, tool_arguments
+from sidecar.protocol import json_skim, jsonrpc, mcp, mcp_rounds, rejections, tool_arguments
 from sidecar.protocol.json_skim import Raw
 from sidecar.protocol.jsonrpc import Json
 from sidecar.protocol.refusal import Refusal
@@ -186,7 +186,4 @@ def _has_content(result: object) -> bool:
 
 def _is_interim(response: Json) -> bool:
     """Whether a call has only started a task, or asks for input."""
-    result = response["result"]
-    return bool(mcp.created_task(response)) or (
-        isinstance(result, dict) and result.get("resultType") == "input_required"
-    )
+    return bool(mcp.created_task(response)) or mcp_rounds.needs_input(response)

@@ -106,6 +106,9 @@ class Guard:
         """Raise a `Refusal`, or return once a person has agreed to these. Every guard has seen the call."""
         raise NotImplementedError
 
+    async def after_hold(self, call: Call) -> None:
+        """Raise a `Refusal` if what `on_request` went by has changed while the call waited for a person."""
+
     def tool_filter(self, caller: Caller) -> ToolFilter | None:
         """Which tools to list for this caller, or None for all."""
         return None
@@ -144,6 +147,8 @@ class GuardChain:
                 call = (await guard.on_hold(call, holds, held))._replace(holds=others)
         if call.holds:
             raise RuntimeError(f"No guard acts on {call.holds[0].rule_name}")
+        for guard in self._guards:
+            await guard.after_hold(call)
         return call
 
     def tool_filter(self, caller: Caller) -> ToolFilter | None:

@@ -12,6 +12,7 @@ from sidecar.pipeline import streamed_reply
 from sidecar.pipeline.call import Call
 from sidecar.pipeline.exchange import Exchange
 from sidecar.pipeline.guard import Permit
+from sidecar.pipeline.snapshot import Snapshot
 from sidecar.protocol import jsonrpc, mcp, mcp_confirm, sse
 from sidecar.protocol.jsonrpc import Json
 from sidecar.protocol.refusal import Refusal
@@ -171,11 +172,16 @@ class HeldRequest:
             holder is not None
             and (holder.id, holder.group_names) == (caller.id, caller.group_names)
             and all(getattr(old.config, key) == getattr(new.config, key) for key in _DECISIVE_SETTINGS)
-            and old.config.mcp_servers.get(name) == new.config.mcp_servers.get(name)
+            and _server_settings(old, name) == _server_settings(new, name)
         )
         if is_same:
             self._judged_by = new
         return is_same
+
+
+def _server_settings(snapshot: Snapshot, name: str) -> object:
+    server = snapshot.servers.get(name)
+    return server and (server.config, server.pinned and server.pinned.digests)
 
 
 def askable_key(call: Call) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
-from sidecar.auth import approval_lists, approvals
+from sidecar.auth import approval_lists, approvals, approvers
 from sidecar.auth.approval_lists import Approval
 from sidecar.auth.approvals import Approvals
 from sidecar.config.section import Section
@@ -65,7 +65,7 @@ class ApprovalsApi:
 
     def may_decide_any(self, exchange: Exchange) -> bool:
         rules = exchange.snapshot.config.rules
-        return any(approvals.may_decide(exchange.caller, rule.approvers) for rule in rules)
+        return any(approvers.may_decide(exchange.caller, rule.approvers) for rule in rules)
 
     async def listed(self, exchange: Exchange, before: str = "") -> Page:
         """What the caller made or may decide: pending first, and then the newest first."""
@@ -86,12 +86,12 @@ class ApprovalsApi:
     async def find(self, exchange: Exchange, id: str) -> Shown:
         with _reading():
             found = (await self._lists.of_user(approval_lists.key_of_id(id))).get(id) if _is_id(id) else None
-            if found is None or not approvals.is_shown(exchange.caller, found):
+            if found is None or not approvers.is_shown(exchange.caller, found):
                 raise approvals.unknown_approval()
             return (await self._shown(exchange, [found]))[0]
 
     async def decide(self, exchange: Exchange, id: str, decision: str, comment: str) -> Shown:
-        approvals.check_standing(exchange.caller)
+        approvers.check_standing(exchange.caller)
         if decision not in ("approve", "deny"):
             raise inputs.invalid("decision", "must be approve or deny")
         comment = _checked(comment)
@@ -118,13 +118,13 @@ class ApprovalsApi:
             found = [each async for each in self._lists.of_everyone()]
         elif any(rule.approvers for rule in exchange.snapshot.config.rules):
             found = list((await self._lists.of_user(approval_lists.key_of_user(caller.id))).values())
-        return {_position(each): each for each in found if approvals.is_shown(caller, each)}
+        return {_position(each): each for each in found if approvers.is_shown(caller, each)}
 
     async def _shown(self, exchange: Exchange, page: Sequence[Approval]) -> list[Shown]:
         still_open = [each for each in page if each.is_open]
         exchange.reserve_reply(3 * sum(each.size for each in still_open))
         arguments = await self._lists.get_arguments(still_open)
-        objections = (approvals.objection(exchange.caller, each) for each in page)
+        objections = (approvers.objection(exchange.caller, each) for each in page)
         return [
             Shown(each, arguments.get(each.id), refusal.message if refusal else None)
             for each, refusal in zip(page, objections, strict=True)
@@ -139,7 +139,7 @@ class ApprovalsApi:
         _send(exchange, _describe(await self.find(exchange, id)))
 
     async def _serve_decision(self, exchange: Exchange, id: str) -> None:
-        approvals.check_standing(exchange.caller)
+        approvers.check_standing(exchange.caller)
         body = await inputs.body(exchange, _Decision)
         _send(exchange, _describe(await self.decide(exchange, id, body.decision, body.comment or "")))
 

@@ -98,6 +98,12 @@ def _private_config(given: Mapping[str, Any], address: Address) -> Config:
         config = from_mapping(given).config
     except ConfigError as error:
         raise ValueError(f"The configuration is not valid:\n{error}") from None
+    for index, rule in enumerate(config.rules):
+        if rule.action == "approve" and not config.redis:
+            raise ValueError(
+                f"The configuration is not valid:\nrules[{index}].action: nobody could approve, because an "
+                "embedded gateway has no API. Use confirm, or share redis with a gateway that has one"
+            )
     group = config.users.anonymous_group or _EVERYTHING
     changes = {
         "listen": address,

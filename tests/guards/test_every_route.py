@@ -97,6 +97,7 @@ ROUTES = [
     ),
     ("url", "/mcp", in_session),
     ("command", SERVER, in_session),
+    ("isolated", "/mcp", plain),
     ("url", "/mcp/some", plain),
     ("url", "/mcp/searched", call_tool),
     ("command", "/mcp/searched", call_tool),
@@ -121,7 +122,8 @@ async def test_every_guard_holds(start_gateway, target, hook, tmp_path, kind, pa
     hook.answer = check_call
     ToolServer(target, kind)._respond = partial(recording_server.respond, record=record)
     command = {"command": sys.executable, "args": ["-I", "-S", recording_server.__file__, str(record)]}
-    server = command if kind == "command" else {"url": f"{target.url}/mcp"}
+    commands = {"command": command, "isolated": command | {"isolation": "user"}}
+    server = commands.get(kind, {"url": f"{target.url}/mcp"})
     base = BASE | {"mcpServers": {"search": server}, "bob": WRITER}
     guards = {
         "policy": ({"group": {"tools": {"deny": DELETE["tools"]}}}, "tool_denied"),
@@ -153,6 +155,24 @@ async def test_every_guard_holds(start_gateway, target, hook, tmp_path, kind, pa
             assert record.read_text().count("delete") == 1
         if placed:
             await delete(gateway, "blocks", placed)
+
+
+async def test_a_rule_holds_under_each_name_that_a_tool_has(start_gateway, server):
+    long = "delete_" + "x" * 80
+    server.tools = [{"name": "delete", "_meta": {"ui": {"resourceUri": "ui://app"}}}, {"name": long}]
+    gateway = await start_gateway(
+        server={"prefix": "s", "rename": {"delete": "tidy"}},
+        rules=[{"tools": ["search/delete*"], "when": 'args.env == "prod"', "action": "deny"}],
+    )
+    listed = [
+        each["name"] for each in (await post(gateway, "/mcp", rpc.request("tools/list")))["result"]["tools"]
+    ]
+    for name in (*listed, "search_delete", f"s_{long}", "delete"):  # The last is how its app calls it.
+        assert "tool_denied" in json.dumps(await post(gateway, "/mcp", rpc.call(name, {"env": "prod"}))), name
+    without_id = rpc.notification("tools/call", {"name": "delete", "arguments": {"env": "prod"}})
+    for path in (SERVER, "/mcp"):
+        await gateway.post(path, without_id)
+    assert (len(listed), server.calls) == (2, [])
 
 
 async def test_explain_shows_rules_hooks_and_pins_and_sets_nothing_off(start_gateway, server, hook, tmp_path):

@@ -1,11 +1,14 @@
 """A server's `pin`: tools that are new or have changed are hidden and refused."""
 
+import asyncio
 import json
+from pathlib import Path
 
 import pytest
 
 from sidecar import config
 from sidecar.pipeline import catalog
+from tests.approvals import people
 from tests.check.command import check
 from tests.guards.tool_server import ACCEPT_BOTH, DONE, WAYS
 from tests.support import combined, rpc
@@ -66,6 +69,28 @@ async def test_a_change_is_noticed_though_nobody_lists(start_agent, server, pin,
     ):
         server.tools = tools
         assert await reason(agent, "append") == "tool_changed"
+
+
+async def test_a_tool_that_changes_while_its_call_is_held_is_refused(start_agent, server, pin, monkeypatch):
+    monkeypatch.setattr(catalog, "FRESH_SECONDS", 0)
+    rules = [{"tools": ["*/*"], "action": "approve", "approvers": ["ops"]}]
+    agent = await start_agent(server=pin, **people.settings("10m", rules=rules))
+    calling = asyncio.create_task(reason(agent, "append"))
+    id = await people.next_pending(agent.gateway)
+    server.tools = [READ, POISONED]
+    await people.decide(agent.gateway, id)
+    assert (await calling, server.calls) == ("tool_changed", [])
+
+
+async def test_a_new_pin_file_ends_a_hold(start_agent, server, target, pin):
+    keys = people.settings("10m", rules=[{"tools": ["*/*"], "action": "approve", "approvers": ["ops"]}])
+    agent = await start_agent(server=pin, **keys)
+    calling = asyncio.create_task(agent.call("append"))
+    id = await people.next_pending(agent.gateway)
+    Path(pin["pin"]).write_text(json.dumps({"formatVersion": 1, "tools": [READ]}))
+    agent.gateway.reload(target.url, server=pin, **keys)
+    await people.decide(agent.gateway, id)
+    assert (people.pending_id(await calling), server.calls) == (id, [])
 
 
 async def test_a_pin_closes_what_it_cannot_check(start_gateway, target, pin):

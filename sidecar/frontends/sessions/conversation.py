@@ -18,7 +18,7 @@ from sidecar.pipeline.call import Call
 from sidecar.pipeline.exchange import Exchange
 from sidecar.pipeline.mcp_attempt import McpAttempt
 from sidecar.pipeline.mcp_server import McpServer
-from sidecar.protocol import jsonrpc, mcp, mcp_compat, mcp_confirm
+from sidecar.protocol import jsonrpc, mcp, mcp_compat, mcp_confirm, mcp_rounds
 from sidecar.protocol.jsonrpc import Json
 from sidecar.protocol.mcp_client import is_logged
 from sidecar.protocol.refusal import Refusal
@@ -98,7 +98,7 @@ class Conversation:
         if client.profile.is_stateless:
             return await self._send_for_stateless(request)
         response = await self._send_here(request)
-        if client.session and input_rounds.needs_input(response):
+        if client.session and mcp_rounds.needs_input(response):
             return await input_rounds.answer_rounds(self._send_here, request, response, self._ask(request))
         return response
 
@@ -161,7 +161,7 @@ class Conversation:
     async def _send_for_stateless(self, request: McpRequest) -> Json:
         state, profile = self._state, self._client.profile
         if not state and mcp_confirm.is_own(request.params.get("requestState")):  # No guard has taken it.
-            request = request._replace(params=input_rounds.without_round(request.params))
+            request = request._replace(params=mcp_rounds.without_round(request.params))
         if state and state.call:
             return await self._resume(state, request)
         if state and state.awaits_urls:
@@ -169,7 +169,7 @@ class Conversation:
                 return jsonrpc.error(
                     None, -31403, "The server needs the user to open a URL, who has not agreed."
                 )
-            request = request._replace(params=input_rounds.without_round(request.params))
+            request = request._replace(params=mcp_rounds.without_round(request.params))
         elif state:
             request = request._replace(params=request.params | {"requestState": state.own})
             origins, caller = self._sessions.origins, self._exchange.caller
@@ -239,7 +239,7 @@ class Conversation:
 
     async def _with_sealed_state(self, response: Json, earlier: RequestState | None = None) -> Json:
         """`earlier` is given if the response came from the origin that it names."""
-        if input_rounds.needs_input(response) and (own := response["result"].get("requestState")) is not None:
+        if mcp_rounds.needs_input(response) and (own := response["result"].get("requestState")) is not None:
             if (text := request_state.as_text(own, 8 * request_state.MAX_BYTES)) is None:
                 raise request_state.too_large()
             state = earlier or RequestState(self._endpoint_id())

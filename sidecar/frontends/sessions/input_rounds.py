@@ -10,21 +10,12 @@ from sidecar.backends.interface import Ask, McpRequest, TooLarge
 from sidecar.backends.questions import MAX_OPEN_QUESTIONS
 from sidecar.protocol import json_skim, jsonrpc
 from sidecar.protocol.jsonrpc import Json
+from sidecar.protocol.mcp_rounds import needs_input, without_round
 from sidecar.resources import pacing
 
 MAX_ROUNDS = 32
 URL_REQUIRED = -32042
-ROUND_KEYS = ("inputResponses", "requestState")
 _POLL_SECONDS = 0.1  # Between rounds in which a server asks nothing.
-
-
-def needs_input(response: Json) -> bool:
-    result = response.get("result")
-    return isinstance(result, dict) and result.get("resultType") == "input_required"
-
-
-def without_round(params: Json) -> Json:
-    return {key: value for key, value in params.items() if key not in ROUND_KEYS}
 
 
 async def answer_rounds(

@@ -1,0 +1,18 @@
+"""The rounds of a stateless call: its server asks for input, and its client retries with the answers."""
+
+from sidecar.protocol.jsonrpc import Json
+
+_KEYS = ("inputResponses", "requestState")
+
+
+def needs_input(response: Json) -> bool:
+    result = response.get("result")
+    return isinstance(result, dict) and result.get("resultType") == "input_required"
+
+
+def is_retry(params: Json) -> bool:
+    return not params.keys().isdisjoint(_KEYS)
+
+
+def without_round(params: Json) -> Json:
+    return {key: value for key, value in params.items() if key not in _KEYS}
