@@ -27,12 +27,15 @@ class Signal(Enum):
     @classmethod
     def from_status(cls, status: int) -> "Signal":
         if status < 500:
-            return cls.OK
+            return OK
         return {502: cls.UNREACHABLE, 503: cls.UNREACHABLE, 504: cls.TIMEOUT}.get(status, cls.ERROR)
 
     @property
     def is_reachable(self) -> bool:
-        return self is Signal.OK or self is Signal.ERROR
+        return self is OK or self is Signal.ERROR
+
+
+OK = Signal.OK  # For the path of every call, since Python 3.11 is slow to look up a member of an Enum.
 
 
 class Observation(NamedTuple):

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from sidecar.config import BreakerConfig
-from sidecar.health.rules import HealthState, Observation, Signal
+from sidecar.health.rules import OK, HealthState, Observation, Signal
 from sidecar.store.interface import Store, StoreDown
 
 log = logging.getLogger(__name__)
@@ -165,10 +165,10 @@ class HealthTracker:
         if observation.is_trial:
             entry.next_election = 0.0
 
-        is_ok = observation.signal is Signal.OK
+        is_ok = observation.signal is OK
         if is_ok:
             entry.unfinished_success = None
-        if is_ok and entry.unsent and entry.unsent[-1].signal is Signal.OK:
+        if is_ok and entry.unsent and entry.unsent[-1].signal is OK:
             entry.unsent[-1] = observation
         else:
             entry.unsent.append(observation)
@@ -252,17 +252,17 @@ class HealthTracker:
         updates: dict[str, HealthState] = {}
         for target in list(self._unsent):
             entry = self._entries[target]
-            is_routine = entry.base.is_steady and len(entry.unsent) == 1 and entry.view.is_steady
-            stale_before = now - (
-                ENDPOINT_WRITE_SECONDS if _ENDPOINT_MARK in target else STEADY_WRITE_SECONDS
-            )
-            if not is_routine or (
-                len(updates) < STEADY_WRITES_PER_SYNC and entry.base.checked_at <= stale_before
-            ):
-                updates[target] = self._latest(entry)
-                entry.sending += entry.unsent
-                entry.unsent.clear()
-                del self._unsent[target]
+            base, view = entry.base, entry.view
+            if len(entry.unsent) == 1 and base.is_steady and (view is base or view.is_steady):
+                if len(updates) >= STEADY_WRITES_PER_SYNC:
+                    continue
+                gap = ENDPOINT_WRITE_SECONDS if _ENDPOINT_MARK in target else STEADY_WRITE_SECONDS
+                if base.checked_at > now - gap:
+                    continue
+            updates[target] = self._latest(entry)
+            entry.sending += entry.unsent
+            entry.unsent.clear()
+            del self._unsent[target]
         return updates
 
     def _receive(self, target: str, text: bytes) -> None:

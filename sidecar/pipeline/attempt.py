@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from sidecar.auth.callers import Caller
 from sidecar.backends.interface import HttpStatusError
-from sidecar.health.rules import Observation, Signal
+from sidecar.health.rules import OK, Observation, Signal
 from sidecar.health.tracker import HealthTracker, Trial
 from sidecar.pipeline import balancer
 from sidecar.pipeline.endpoints import Endpoint
@@ -192,12 +192,12 @@ class Attempt:
         if status == 401 and not self.target.credentials.is_per_user:
             self._unreported = (Signal.ERROR, "rejected the gateway's credential with HTTP 401")
         else:
-            self._unreported = (signal, "" if signal is Signal.OK else f"answered HTTP {status}")
+            self._unreported = (signal, "" if signal is OK else f"answered HTTP {status}")
         if signal.is_reachable:
             self._waiting_since = self._health.note_response_start(key)
         else:
             self._health.count_unfinished_success(key)
-        if self._trial or self._unreported[0] is not Signal.OK:
+        if self._trial or self._unreported[0] is not OK:
             self.report()
         else:
             now = self._waiting_since
@@ -219,7 +219,7 @@ class Attempt:
             seen = Observation(signal, now, self._waiting_since, self.latency, error, self._source, is_trial)
             self._health.observe(self.endpoint.health_key, seen)
             if self._is_in_flight:
-                if signal is Signal.OK and self._source == "traffic":
+                if signal is OK and self._source == "traffic":
                     balancer.note_latency(self.endpoint, time.monotonic() - self._sent_at)
                 self._leave()
 

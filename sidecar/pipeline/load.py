@@ -176,9 +176,12 @@ class Load:
     def _cost_to_shed(self) -> float:
         """Half the highest cost. As those callers are refused their cost falls, and the next are reached."""
         accounts = self.accounts.values()
-        if sum(account.cost for account in accounts) < _BUSY_COST:
+        costs = [account.cost for account in accounts]
+        if sum(costs) < _BUSY_COST:
             return math.inf  # Requests are not what makes the loop late, so refusing them would not help.
-        return max((each.cost for each in accounts if not self._is_spared(each)), default=math.inf) / 2
+        if self._spares_light_callers and max(costs) < _LIGHT_COST:
+            costs = [account.cost for account in accounts if account.is_unauthenticated]
+        return max(costs, default=math.inf) / 2
 
     def _is_spared(self, account: Account) -> bool:
         """A flood from many addresses costs little for each, so a light caller can be the costliest."""

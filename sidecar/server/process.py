@@ -28,8 +28,8 @@ addresses.setLevel(logging.INFO)
 # While a reload's thread computes, traffic waits this long after each system call. Python's own is 5 ms.
 _THREAD_SWITCH_SECONDS = 0.0005
 # With Python's first threshold, 700 in 3.11, a few requests in flight start a collection that frees nothing.
-# The other two are lowered, so that older garbage waits about as long as by default.
-_COLLECTION_THRESHOLDS = (10_000, 1, 3)
+# The other two are lowered, so that collections stay short and old garbage does not wait much longer.
+_COLLECTION_THRESHOLDS = (20_000, 0, 3)
 
 
 def run(load: Callable[[], Loaded], log_level: str, drain_delay: float, shutdown_timeout: float) -> None:
