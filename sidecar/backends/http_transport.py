@@ -6,6 +6,8 @@ import re
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import closing, suppress
 
+from multidict import istr
+
 from sidecar.backends.interface import HttpStatusError, McpRequest, Reserve, TooLarge, parse_message
 from sidecar.protocol import jsonrpc, mcp, sse
 from sidecar.protocol.address import TargetUrl
@@ -18,6 +20,8 @@ from sidecar.version import USER_AGENT
 
 # The client's values of these describe its message to the gateway, not the gateway's to the server.
 _is_mcp_header = re.compile(r"mcp-(session-id|protocol-version|method|name|param-.*)", re.I).fullmatch
+_CONTENT_HEADERS = Headers(mcp.CONTENT_HEADERS)
+_USER_AGENT = istr("User-Agent")
 DRAIN_SECONDS = 0.25
 
 
@@ -36,22 +40,26 @@ class HttpTransport:
         path_qs: str = "",
     ) -> Reply:
         """Send with the headers and the timeout of `cause`. Raises HttpStatusError unless it succeeds."""
-        headers = Headers([each for each in cause.headers.items() if not _is_mcp_header(each[0])])
-        headers.update(mcp.CONTENT_HEADERS | dict(fields))
-        headers.setdefault("User-Agent", USER_AGENT)
+        headers = cause.headers.copy()
+        for name in cause.headers:
+            if name[0] in "Mm" and _is_mcp_header(name):
+                headers.popall(name, None)
+        headers.update(_CONTENT_HEADERS)
+        headers.update(fields)
+        headers.setdefault(_USER_AGENT, USER_AGENT)
         body = jsonrpc.dump(message) if message else b""
         request = Request(method, path_qs or self.url.path_qs(), headers, body, cause.read_timeout)
         reply = await (cause.send(self._upstream, request) if cause.send else self._upstream.send(request))
         if reply.status >= 300:
             with closing(reply):
-                body = await self._read_all(reply, cause.reserve)
+                body = await self.read_all(reply, cause.reserve)
             raise HttpStatusError(reply.status, reply.headers, body, await parse_message(body))
         return reply
 
     async def events(self, reply: Reply, reserve: Reserve) -> AsyncGenerator[sse.Event]:
         """A plain body counts as one event."""
         if not sse.is_stream(reply.headers.get("Content-Type", "")):
-            yield sse.Event(data=await self._read_all(reply, reserve))
+            yield sse.Event(data=await self.read_all(reply, reserve))
             return
         reader = EventReader(reply, self._check_size, reserve)
         while events := await reader.read():
@@ -61,7 +69,11 @@ class HttpTransport:
                 if events:
                     await pacing.checkpoint()
 
-    async def _read_all(self, reply: Reply, reserve: Reserve) -> bytes:
+    async def read_all(self, reply: Reply, reserve: Reserve) -> bytes:
+        if whole := reply.take_whole():
+            self._check_size(len(whole))
+            reserve(len(whole))
+            return whole
         body = io.BytesIO()
         while chunk := await reply.read():
             body.write(chunk)

@@ -2,8 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable
 
 from sidecar.backends.interface import ClientSession, McpRequest, SessionExpired
 from sidecar.protocol.jsonrpc import Json
@@ -29,11 +28,11 @@ class ReconnectingBackend:
         return not self._users
 
     async def describe(self, request: McpRequest) -> Json:
-        with self._in_use():
+        with self:
             return (await self._session(request)).description
 
     async def send_request(self, request: McpRequest) -> Json:
-        with self._in_use():
+        with self:
             session = await self._session(request)
             if request.in_session and session.is_stateful:
                 request.in_session()
@@ -50,15 +49,14 @@ class ReconnectingBackend:
             if session := _outcome(opening):
                 await session.close()
 
-    @contextmanager
-    def _in_use(self) -> Iterator[None]:
+    def __enter__(self) -> None:
+        """It counts as in use until `__exit__`."""
         self.was_used = True
         self._users += 1
-        try:
-            yield
-        finally:
-            self._users -= 1
-            self.last_used = time.monotonic()
+
+    def __exit__(self, *_: object) -> None:
+        self._users -= 1
+        self.last_used = time.monotonic()
 
     async def _session(self, request: McpRequest) -> ClientSession:
         """Callers share one handshake, which goes on if they leave, so that a slow server still comes up."""

@@ -22,7 +22,7 @@ from sidecar.backends.questions import Questions, put_to_any, refusal
 from sidecar.backends.sse_channel import open_sse
 from sidecar.backends.standalone_stream import StandaloneStream, StreamPosition
 from sidecar.backends.subscriptions import Subscriptions
-from sidecar.protocol import jsonrpc, mcp, mcp_compat
+from sidecar.protocol import jsonrpc, mcp, mcp_compat, sse
 from sidecar.protocol.json_skim import TooManyValues
 from sidecar.protocol.jsonrpc import Json
 from sidecar.resources import pacing
@@ -265,21 +265,32 @@ class StreamableHttpSession:
         self, reply: Reply, request_id: int, request: McpRequest, position: StreamPosition
     ) -> Json | None:
         """The response, if it comes."""
-        questions = self._questions.get(request_id)
+        if not sse.is_stream(reply.headers.get("content-type", "")):
+            body = await self._transport.read_all(reply, request.reserve)
+            return await self._receive(request_id, request, body)
         async with aclosing(self._transport.events(reply, request.reserve)) as events:
             async for event in events:
                 position.advance(event)
-                match message := await parse_message(event.data):
-                    case {"method": _, "id": _}:
-                        if questions is None or not questions.put(message):
-                            await self._post(request, refusal(message))
-                    case {"method": mcp.CANCELLED}:
-                        if questions is not None:
-                            questions.withdraw(message)
-                    case {"method": str()}:
-                        await request.notify(message)
-                    case {"result": _} | {"error": _}:
-                        return dict(message)
+                if response := await self._receive(request_id, request, event.data):
+                    return response
+        return None
+
+    async def _receive(self, request_id: int, request: McpRequest, text: bytes) -> Json | None:
+        """Act on a message in the reply to a request. Returns it if it is the response."""
+        message, questions = await parse_message(text), self._questions.get(request_id)
+        if not isinstance(message, dict):
+            return None
+        method = message.get("method")
+        if "method" in message and "id" in message:
+            if questions is None or not questions.put(message):
+                await self._post(request, refusal(message))
+        elif method == mcp.CANCELLED:
+            if questions is not None:
+                questions.withdraw(message)
+        elif isinstance(method, str):
+            await request.notify(message)
+        elif "result" in message or "error" in message:
+            return dict(message)
         return None
 
     async def _fetch_input_schemas(self, request_id: int, cause: McpRequest) -> None:

@@ -43,6 +43,7 @@ class CommandFrontend(mcp_base.McpFrontendBase):
         # The gateway acts on notifications and answers itself, so they pass an open breaker.
         is_own = bool(body.rpc and not body.rpc.ids)
         call = Call(exchange.caller, server, "POST", "", headers, body, exempt=exempt, cancels=is_own)
+        call = call._replace(client=client.profile, conversation=client.conversation)
         if client.profile.is_stateless:
             await self.sessions.check_parameter_headers(exchange, server, client, await body.document())
         await self.sessions.call_server(exchange, call, server, client)

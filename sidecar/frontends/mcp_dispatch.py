@@ -52,9 +52,11 @@ async def call_backend(
         call = call.with_filter(ResponseFilter(_drop_non_object_outputs))
     relay = MessageRelay(exchange, call, attempt, pipeline.metrics)
     headers = forward.request_headers(exchange, call)
-    template = McpRequest("", {}, headers, server.read_timeout, reserve=exchange.reserve_reply)
+    timeout, reserve = server.read_timeout, exchange.reserve_reply
     if isinstance(document, dict) and sse.is_accepted(call.headers):
-        template = template._replace(notify=relay.notify, accepted=relay.start_stream_soon)
+        template = McpRequest("", {}, headers, timeout, relay.notify, relay.start_stream_soon, reserve)
+    else:
+        template = McpRequest("", {}, headers, timeout, reserve=reserve)
     backend = backend_of(attempt)
     try:
         response, status, error = await answer(document, backend, template)
@@ -121,10 +123,10 @@ def _is_request(message: Json) -> bool:
 
 
 def _lists_tools_for_handshake_client(document: Any) -> bool:
-    return any(
-        is_message(each) and each.get("method") == "tools/list" and not mcp_compat.stateless_version(each)
-        for each in (document if isinstance(document, list) else [document])
-    )
+    if isinstance(document, dict):
+        return document.get("method") == "tools/list" and not mcp_compat.stateless_version(document)
+    members = document if isinstance(document, list) else ()
+    return any(isinstance(each, dict) and _lists_tools_for_handshake_client(each) for each in members)
 
 
 async def _drop_non_object_outputs(response: Json, status: int) -> Json | None:
@@ -153,7 +155,7 @@ async def _answer_locally(message: Json, backend: McpBackend, request: McpReques
         return mcp_compat.unsupported_version(request_id, version)
     if is_unoffered(method):
         return jsonrpc.method_not_found(request_id)
-    if method not in (*mcp.HANDSHAKES, "prompts/list"):
+    if method not in mcp.HANDSHAKES and method != "prompts/list":
         return None
 
     description = await backend.describe(request)

@@ -33,7 +33,7 @@ def read_mark(exchange: Exchange, call: Call) -> Call:
 
 def add_mark(exchange: Exchange, headers: Headers) -> None:
     """`headers` are a reply's, with the session id sealed."""
-    if hasattr(exchange, "can_elicit"):
+    if exchange.can_elicit:
         sealed = headers.get(mcp.SESSION_HEADER, "")
         if sealed or exchange.record.method == "initialize":
             headers[mcp.SESSION_HEADER] = (sealed or _MADE_UP + secrets.token_hex(12)) + MARK

@@ -37,6 +37,8 @@ class RequestBody:
 
     async def document(self) -> Any:
         """All of the JSON, checked so that it can be written out again. Large values in it are Raw."""
+        if self.rpc and not self.rpc.skimmed_values:
+            return self.rpc.document
         document = await pacing.run(jsonrpc.checked_document(self.data, self.rpc))
         if self.rpc:
             self.rpc.document, self.rpc.skimmed_values = document, 0
@@ -112,7 +114,7 @@ class Call(NamedTuple):
     @property
     def tools(self) -> list[str]:
         """The tool of each `tools/call` in the body."""
-        return [message.tool for message in self.body.messages if message.tool is not None]
+        return [tool for message in self.body.messages if (tool := message.tool) is not None]
 
     def with_filter(self, response_filter: ResponseFilter) -> "Call":
         return self._replace(filters=(*self.filters, response_filter))

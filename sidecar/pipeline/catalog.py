@@ -109,10 +109,10 @@ class Catalog:
 
     def last_known(self, key: ListKey) -> Entries:
         """For a session's own list that has not yet been fetched, it is the one that callers share."""
-        for each in (key, ListKey(key.names, key.field, key.client)):
-            if (known := self._lists.get(each)) and known.entries is not None:
-                return known.entries
-        return _NOTHING
+        if (known := self._lists.get(key)) and known.entries is not None:
+            return known.entries
+        is_own = key.caller is not None or key.conversation
+        return self.last_known(ListKey(key.names, key.field, key.client)) if is_own else _NOTHING
 
     def has_answered(self, key: ListKey) -> bool:
         """Whether any fetch of this list has ended, well or badly."""

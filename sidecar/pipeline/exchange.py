@@ -101,7 +101,6 @@ class Exchange:
     caller: Caller  # Set by authentication.
     # These are set only where they apply, so that other requests do not pay for them.
     batch: "Exchange"  # The request of which this is a member, where each member is served as a request.
-    can_elicit: bool  # That a proxied session's client has said so.
     on_drain: Callable[[], None]  # Called when the replica begins to stop.
 
     def __init__(
@@ -123,6 +122,7 @@ class Exchange:
         self.body: RequestBody | None = None  # Set by the frontend.
         self.call: Call | None = None  # This and the next are set by `Pipeline.admit`.
         self.attempt: Attempt | None = None
+        self.can_elicit = False  # Whether a proxied session's client has said so.
         self.span: RequestSpan | None = None
         self.interruption: Refusal | None = None
         self._task = asyncio.current_task()

@@ -194,8 +194,10 @@ def _is_well_formed(message: Message) -> bool:
 
 
 def may_return_tool_list(call: Call) -> bool:
-    # A listening or resumed stream can carry the response to any earlier request.
-    return call.http_method != "POST" or any(each.method == "tools/list" for each in call.body.messages)
+    for message in call.body.messages:
+        if message.method == "tools/list":
+            return True
+    return call.http_method != "POST"  # A listening or resumed stream can carry the response to any request.
 
 
 async def hide_tools(is_shown: ToolFilter, response: Json, status: int) -> Json | None:

@@ -89,7 +89,7 @@ class HeldRequest:
             except StoreDown:
                 has_declared = True  # A client that has not will answer with an error.
         else:
-            has_declared = hasattr(self.exchange, "can_elicit") or mcp_confirm.can_elicit(call.client)
+            has_declared = self.exchange.can_elicit or mcp_confirm.can_elicit(call.client)
         if not has_declared:
             return "This client has not declared elicitation, or has connected before the rule was made."
         return None if call.sse_stream or self._takes_events else "This request accepts no event stream."

@@ -48,7 +48,7 @@ async def apply_filters(call: Call, document: Any, status: int) -> Any:
     for index in range(len(members)):
         if index:
             await pacing.checkpoint()
-        for apply, *_ in call.filters:
+        for apply, _, _ in call.filters:
             try:
                 new = await apply(members[index], status) if isinstance(members[index], dict) else None
             except TooManyValues:

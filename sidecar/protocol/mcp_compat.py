@@ -68,12 +68,14 @@ def without_protocol_meta(params: object) -> Json:
     They are addressed to the gateway, not to the target.
     """
     bare = dict(params) if isinstance(params, dict) else {}
+    if "_meta" not in bare:
+        return bare
     fields = meta(bare).items()
     if own := {
         key: each for key, each in fields if not key.startswith(_ENVELOPE) or key == _RELATED_TASK_KEY
     }:
         return bare | {"_meta": own}
-    bare.pop("_meta", None)
+    del bare["_meta"]
     return bare
 
 

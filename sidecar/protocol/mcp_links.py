@@ -64,9 +64,10 @@ def rewrite_meta(meta: Any, rename: Rename) -> Any:
 def _changes(result: Json, rename: Rename) -> Steps[Json]:
     changes: Json = {}
     for key in _LISTS:
-        items = result.get(key)
+        if (items := result.get(key)) is None:
+            continue
         if isinstance(items, list) and len(items) <= 100:
-            if (new := [_rewrite_item(rename, item) for item in items]) and _differ(items, new):
+            if (new := [_rewrite_item(rename, item) for item in items]) != items:
                 changes[key] = new
         elif json_skim.is_array(items) and (yield from _may_hold_uri(items)):
             try:
@@ -89,10 +90,6 @@ def _rewrite_item(rename: Rename, item: Any, inner: tuple[str, ...] = ("content"
         if key in item and (new := _rewrite_item(rename, item[key], inner[depth:])) is not item[key]:
             return item | {key: new}
     return item
-
-
-def _differ(old: list[Any], new: list[Any]) -> bool:
-    return any(before is not after for before, after in zip(old, new, strict=True))
 
 
 def _may_hold_uri(items: Any) -> Steps[bool]:

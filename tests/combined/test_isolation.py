@@ -55,7 +55,12 @@ async def test_a_call_parses_its_request_once_and_its_response_once(gateway, mon
 
         return count
 
-    for owner, name in ((json, "loads"), (orjson, "loads"), (jsonrpc, "_parse_request")):
+    for owner, name in (
+        (json, "loads"),
+        (orjson, "loads"),
+        (jsonrpc, "_parse_request"),
+        (jsonrpc, "_parse_leniently"),
+    ):
         monkeypatch.setattr(owner, name, counting(getattr(owner, name)))
     call = rpc.call("search_echo", {"text": "marker"})
 

@@ -1,7 +1,7 @@
 """`/mcp`. A call loses its prefix and becomes a call to one server, with the same guards and limits."""
 
 import asyncio
-import dataclasses
+from collections.abc import Awaitable
 from functools import partial
 from urllib.parse import unquote
 
@@ -52,19 +52,19 @@ class CombinedFrontend(mcp_base.McpFrontendBase):
     def _open(self, exchange: Exchange, toolset: str, client: Client) -> Aggregator:
         return self._aggregators.open(exchange, toolset, client)
 
-    async def _serve_body(self, exchange: Exchange, body: RequestBody, toolset: str) -> None:
+    def _serve_body(self, exchange: Exchange, body: RequestBody, toolset: str) -> Awaitable[None]:
         exchange.response.may_refuse_in_band = True
         if body.rpc and body.rpc.is_batch:
-            return await self._serve_batch(exchange, body, toolset)
-        open_view, pass_on = (
-            partial(self._open, exchange, toolset),
-            partial(self._pass_on, exchange, body, toolset),
-        )
-        return await self.sessions.serve(exchange, body, f"/mcp/{toolset}", open_view, pass_on)
+            return self._serve_batch(exchange, body, toolset)
+        open_view = partial(self._open, exchange, toolset)
+        pass_on = partial(self._pass_on, exchange, body, toolset)
+        return self.sessions.serve(exchange, body, f"/mcp/{toolset}", open_view, pass_on)
 
-    async def _pass_on(self, exchange: Exchange, body: RequestBody, toolset: str, client: Client) -> None:
+    def _pass_on(
+        self, exchange: Exchange, body: RequestBody, toolset: str, client: Client
+    ) -> Awaitable[None]:
         answer = partial(self._answer, exchange, body, toolset, client)
-        await self._offers.serve(exchange, body, client, answer)
+        return self._offers.serve(exchange, body, client, answer)
 
     async def _answer(self, exchange: Exchange, body: RequestBody, toolset: str, client: Client) -> None:
         message, document = body.rpc and body.rpc.only, await body.document()
@@ -97,12 +97,12 @@ class CombinedFrontend(mcp_base.McpFrontendBase):
             "arguments"
         ):
             await self.sessions.check_parameter_headers(exchange, server, client, request)
-        own = dataclasses.replace(message, name=params.get("name"), uri=params.get("uri"))
-        body.rpc = Rpc([own], document=request)
+        message.name, message.uri = params.get("name"), params.get("uri")
+        body.rpc = Rpc([message], document=request)
         mcp_base.adopt_body(exchange, body)
         headers = exchange.request.headers
         exchange.response.hides_status = mcp.loses_session_on_http_error(headers)
-        call = resolution.as_call(exchange.caller, headers, body)
+        call = resolution.as_call(exchange.caller, headers, body, client)
         await self.sessions.call_server(exchange, call, server, client)
 
     async def _serve_batch(self, exchange: Exchange, body: RequestBody, toolset: str) -> None:

@@ -26,6 +26,14 @@ async def find(view: View, field: str, name: str) -> tuple[McpServer, str]:
     Lists are fetched only where the name alone does not tell.
     """
     readings = list(_readings(view, field, name)) if name else []
+    if len(readings) == 1:
+        server, own_name, _, is_shortened = readings[0]
+        if not (is_shortened or (field == TOOLS and _may_come_from_app(view, readings[0]))):
+            return server, own_name
+    return await _choose(view, field, name, readings)
+
+
+async def _choose(view: View, field: str, name: str, readings: list[_Reading]) -> tuple[McpServer, str]:
     candidates = [each for each in readings if each.server.is_open_to(view.caller)] or readings[:1]
     plain = [each for each in candidates if not each.is_shortened]
     default = max(plain, key=lambda each: each.prefix_length, default=None)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from multidict import MultiMapping
 
 from sidecar.auth.callers import Caller
+from sidecar.frontends.sessions.client import Client
 from sidecar.pipeline.call import Call, RequestBody, ResponseFilter
 from sidecar.pipeline.mcp_server import McpServer
 from sidecar.protocol import jsonrpc
@@ -36,11 +37,20 @@ class Resolution(NamedTuple):
     rewrite: Rewrite
     endpoint: str = ""
 
-    def as_call(self, caller: Caller, headers: MultiMapping[str], body: RequestBody) -> Call:
+    def as_call(self, caller: Caller, headers: MultiMapping[str], body: RequestBody, client: Client) -> Call:
         """The call to admit. Its filters end with `rewrite`, whichever the guards add."""
         last = ResponseFilter(self._apply)
         return _RewrittenCall(
-            caller, self.server, "POST", "", headers, body, filters=(last,), endpoint=self.endpoint
+            caller,
+            self.server,
+            "POST",
+            "",
+            headers,
+            body,
+            filters=(last,),
+            endpoint=self.endpoint,
+            client=client.profile,
+            conversation=client.conversation,
         )
 
     async def _apply(self, message: Json, status: int) -> Json | None:

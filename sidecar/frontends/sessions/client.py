@@ -41,7 +41,7 @@ class Client(NamedTuple):
     @property
     def conversation(self) -> str:
         """A client that can be asked has its own sessions with servers, so that it gets their questions."""
-        return self.session if self.profile.can_be_asked else ""
+        return self.session if self.session and self.profile.can_be_asked else ""
 
 
 def seal_session(keys: Sequence[bytes], client: Client, user: str, place: str) -> str:

@@ -114,8 +114,8 @@ class Sessions:
         return await pass_on(client)
 
     async def call_server(self, exchange: Exchange, call: Call, server: McpServer, client: Client) -> None:
+        """`call` has the client's profile and conversation."""
         conversation = Conversation(self, exchange, client, server)
-        call = call._replace(client=client.profile, conversation=client.conversation)
         call = await conversation.prepare(call, await call.body.document())
         await mcp_dispatch.call_backend(self._pipeline, exchange, call, server, conversation.attach)
 
