@@ -1,5 +1,5 @@
-# docker build --tag REGISTRY/mcp-a2a-sidecar:0.1.0 .
-# docker build --tag REGISTRY/mcp-a2a-sidecar:0.1.0-runtimes --target runtimes .
+# docker build --tag REGISTRY/mcp-a2a-sidecar:0.2.0 .
+# docker build --tag REGISTRY/mcp-a2a-sidecar:0.2.0-runtimes --target runtimes .
 
 # Any image with pip and Python 3.11 or later as `python`. The target `runtimes` also needs apt.
 ARG BASE=docker.io/library/python:3.13-slim
