@@ -93,7 +93,10 @@ def test_the_manual_has_every_key_with_its_default(headings, schema):
 def test_the_manual_names_every_key_of_other_programs():
     tables = [*dialects.IGNORED.values(), dialects.SYNONYMS]
     keys = {key for table in tables for keys in table.values() for key in keys} | dialects.TOOL_FILTERS.keys()
-    assert {key for key in keys if f"`{key}`" not in MANUAL} == set()
+    pages = [
+        (CHECKOUT / "docs" / page).read_text() for page in ("command-servers.md", "migrating-from-go.md")
+    ]
+    assert {key for key in keys if f"`{key}`" not in "".join(pages)} == set()
 
 
 def test_the_manuals_example_loads_without_a_warning(write, monkeypatch):

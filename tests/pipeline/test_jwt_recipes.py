@@ -1,4 +1,4 @@
-"""Each recipe of docs/issuers.md takes a token with the claims that its issuer's documentation shows."""
+"""Each recipe of docs/identity.md takes a token with the claims that its issuer's documentation shows."""
 
 import re
 import time
@@ -10,8 +10,8 @@ import yaml
 from tests.support.issuer import AUDIENCE, SigningKey
 from tests.support.processes import CHECKOUT
 
-PAGE = (CHECKOUT / "docs/issuers.md").read_text()
-RECIPES = dict(re.findall(r"^## ([^\n]+)\n\n```yaml\n(.*?)```", PAGE, re.M | re.S))
+PAGE = (CHECKOUT / "docs/identity.md").read_text().partition("\n## Recipes\n")[2]
+RECIPES = dict(re.findall(r"^### ([^\n]+)\n\n```yaml\n(.*?)```", PAGE, re.M | re.S))
 UUID = "0b0e7c52-5a1d-4c3e-9d57-3f6a1c2b4d5e"
 TENANT = "11111111-2222-3333-4444-555555555555"
 ROBOT = "system:serviceaccount:agents:report-bot"

@@ -1,4 +1,4 @@
-"""docs/metrics.md says what the code does, and Prometheus accepts what the code serves."""
+"""docs/monitoring.md says what the code does, and Prometheus accepts what the code serves."""
 
 import ast
 import itertools
@@ -19,7 +19,7 @@ from tests.support.processes import CHECKOUT
 from tests.support.waiting import wait_until
 from tests.telemetry.optional_features import optional_features
 
-REFERENCE = (CHECKOUT / "docs/metrics.md").read_text()
+REFERENCE = (CHECKOUT / "docs/monitoring.md").read_text()
 # The kinds of Refusal whose first argument is the reason.
 FIXED_STATUSES = {"Denial": 403, "TaskNotFound": 404}
 # Those whose status or reason is not written where they are raised.

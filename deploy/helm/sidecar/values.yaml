@@ -83,9 +83,10 @@ extraVolumes: []
 extraVolumeMounts: []
 # As in a pod. They also run in the pod of `helm test`, which needs the same files as a gateway.
 initContainers: []
-# More containers in each gateway's pod.
+# More containers in each gateway's pod. Each needs its own securityContext to fit the restricted profile.
 extraContainers: []
-# More objects for the release, each as a block or as YAML text. Both are Helm templates.
+# More objects for the release, each as a block or as YAML text. Both are Helm templates,
+# so write {{`{{ .password }}`}} for braces that are meant for another program.
 extraObjects: []
 
 # debug, info, warning or error.

@@ -6,20 +6,15 @@ import subprocess
 
 import pytest
 
+from tests.manual.examples import PAGES, README, prose
 from tests.support.processes import CHECKOUT
 
-README = CHECKOUT / "README.md"
-PAGES = sorted((CHECKOUT / "docs").glob("*.md"))
 # Each is spelled so that it does not match itself.
 PRIVATE_REFERENCES = {
     "a path outside the checkout": r"(?<![\w.}])/(work)\b|\.\./(shared)\b",
     "an issue number": r"(?i)\bissues?[ /]#?\d+|(?<![\w&\"'])#\d{1,4}\b",
     "a package registry": r"pypi\.org|pythonhosted\.org|npmjs\.(org|com)|anaconda\.org|(index)-url",
 }
-
-
-def prose(page):
-    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.M | re.S)
 
 
 def anchors(page):
@@ -42,6 +37,15 @@ def test_every_link_leads_to_a_file_and_a_heading():
         if not file.exists() or (anchor and anchor not in anchors(file))
     ]
     assert broken == []
+
+
+def test_every_page_that_another_file_names_exists():
+    parts = ["sidecar", "deploy", "grafana/source", "benchmarks", "Makefile", "Dockerfile", ".env.example"]
+    files = [file for part in parts for file in [CHECKOUT / part, *(CHECKOUT / part).rglob("*")]]
+    texts = [file.read_text(errors="replace") for file in files if file.is_file() and file.suffix != ".pyc"]
+    named = {name for text in texts for name in re.findall(r"\bdocs/([\w-]+\.md)", text)}
+    assert named
+    assert named - {page.name for page in PAGES} == set()
 
 
 def test_the_readme_links_every_page():
