@@ -50,7 +50,7 @@ async def call_backend(
     document = await call.body.document()
     if _lists_tools_for_handshake_client(document):
         call = call.with_filter(ResponseFilter(_drop_non_object_outputs))
-    relay = MessageRelay(exchange, call, attempt, pipeline.metrics)
+    relay = MessageRelay(exchange, call, attempt, pipeline.metrics, pipeline.stream_timer)
     headers = forward.request_headers(exchange, call)
     timeout, reserve = server.read_timeout, exchange.reserve_reply
     if isinstance(document, dict) and sse.is_accepted(call.headers):

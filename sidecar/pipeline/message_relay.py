@@ -1,7 +1,5 @@
 """Passing a backend's messages to the client. They are already parsed, and are serialised once, here."""
 
-import asyncio
-
 from sidecar.pipeline.attempt import Attempt
 from sidecar.pipeline.call import Call
 from sidecar.pipeline.errors import check_reply_size
@@ -12,6 +10,7 @@ from sidecar.pipeline.response import JSON
 from sidecar.protocol import jsonrpc, sse
 from sidecar.protocol.headers import Headers
 from sidecar.protocol.jsonrpc import Json
+from sidecar.resources.shared_timer import SharedTimer
 from sidecar.telemetry.metrics import Metrics
 
 STREAM_AFTER_SECONDS = 1.0
@@ -25,7 +24,9 @@ def stream_headers() -> Headers:
 class MessageRelay:
     """A quick answer is plain JSON. A notification or a slow answer starts a stream, for keep-alives."""
 
-    def __init__(self, exchange: Exchange, call: Call, attempt: Attempt, metrics: Metrics) -> None:
+    def __init__(
+        self, exchange: Exchange, call: Call, attempt: Attempt, metrics: Metrics, timer: SharedTimer
+    ) -> None:
         self._exchange = exchange
         self._call = call
         self._attempt = attempt
@@ -33,7 +34,7 @@ class MessageRelay:
         self._has_first_byte = False
         self._is_closed = False
         self._stream: EventStream | None = None
-        self._timer: asyncio.TimerHandle | None = None
+        self._timer = timer
 
     @property
     def is_streaming(self) -> bool:
@@ -41,8 +42,8 @@ class MessageRelay:
 
     def start_stream_soon(self) -> None:
         """Call this once the server has the request."""
-        if self._timer is None and not self._is_closed:
-            self._timer = asyncio.get_running_loop().call_later(STREAM_AFTER_SECONDS, self._start_stream)
+        if not (self._stream or self._is_closed):
+            self._timer.add(self._start_stream, STREAM_AFTER_SECONDS)
 
     async def notify(self, message: Json) -> None:
         """Waits while the client is slow to read, which slows the server down.
@@ -58,8 +59,7 @@ class MessageRelay:
     async def answer(self, document: Json | list[Json], status: int, headers: Headers) -> None:
         """Send the response and end the reply. `status` and `headers` apply unless a stream has begun."""
         response = self._exchange.response
-        if self._timer:
-            self._timer.cancel()
+        self._timer.discard(self._start_stream)
         self._note_first_byte()
         if self._stream:
             self._stream.write(await self._event(document))
@@ -74,8 +74,7 @@ class MessageRelay:
 
     def close(self) -> None:
         self._is_closed = True
-        if self._timer:
-            self._timer.cancel()
+        self._timer.discard(self._start_stream)
         if self._stream:
             self._stream.stop_keep_alive()
 

@@ -24,6 +24,7 @@ from sidecar.pipeline.target import Target
 from sidecar.protocol.headers import Headers
 from sidecar.protocol.refusal import BadGateway, Refusal
 from sidecar.resources.memory import MemoryBudget, OutOfMemory
+from sidecar.resources.shared_timer import SharedTimer
 from sidecar.store.interface import Store
 from sidecar.store.pubsub import Bus
 from sidecar.store.records import Records
@@ -54,6 +55,7 @@ class Pipeline:
     ) -> None:
         self.active: set[Exchange] = set()
         self.budget = MemoryBudget()
+        self.stream_timer = SharedTimer()  # Turns the replies of slow calls into streams.
         self.store = store
         self.records = records
         self.bus = bus

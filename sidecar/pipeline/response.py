@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from typing import Protocol
 
 from sidecar.protocol import jsonrpc, mcp
-from sidecar.protocol.headers import REQUEST_ID, Headers
+from sidecar.protocol.headers import CONTENT_TYPE, REQUEST_ID, Headers
 from sidecar.protocol.jsonrpc import Json, RequestId
 from sidecar.protocol.refusal import Refusal
 from sidecar.telemetry.request_record import RequestRecord
 
-JSON = {"Content-Type": "application/json"}
+JSON: dict[str, str] = {CONTENT_TYPE: "application/json"}
 
 
 class Downstream(Protocol):

@@ -11,6 +11,7 @@ Headers = CIMultiDict[str]
 # Names that are set on every request. Headers would convert a plain string each time.
 ACCEPT_ENCODING = istr("Accept-Encoding")
 CONTENT_LENGTH = istr("Content-Length")
+CONTENT_TYPE = istr("Content-Type")
 HOST = istr("Host")
 REQUEST_ID = istr("X-Request-Id")
 

@@ -1,6 +1,7 @@
 """The servers, names and toolsets of one configuration, compiled once for `/mcp`."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from sidecar.auth import globs
 from sidecar.config import ToolsetConfig
@@ -8,6 +9,15 @@ from sidecar.frontends.combined.connect_tools import ConnectTools
 from sidecar.pipeline.mcp_server import McpServer
 from sidecar.pipeline.snapshot import Snapshot
 from sidecar.protocol.mcp_names import ServerNames, uri_label
+
+
+class Reading(NamedTuple):
+    """One way to read a name. `name` is the server's own, unless it `is_shortened`."""
+
+    server: McpServer
+    name: str
+    prefix_length: int
+    is_shortened: bool = False
 
 
 class Toolset:
@@ -25,6 +35,7 @@ class Toolset:
         self.search = bool(config and config.search)
         self.matcher = globs.any_of(config.tools) if config else None
         self.servers = [server for server in ranked if is_named(server.name)]
+        self.readings: dict[tuple[str, str], list[Reading]] = {}  # Kept by `name_owners`, by field and name.
         self._by_prefix: dict[str, set[int]] = {}  # Positions in `servers`.
         for position, server in enumerate(self.servers):
             for prefix in (ranked[server].prefix, server.prefix):

@@ -1,23 +1,17 @@
 """Finding the server and the own name of a tool or a prompt that a client names."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
+from sidecar.frontends.combined.directory import Reading
 from sidecar.frontends.combined.resolution import Unknown
 from sidecar.frontends.combined.view import APPS_EXTENSION, View
 from sidecar.pipeline.list_entries import TOOLS
 from sidecar.pipeline.mcp_server import McpServer
+from sidecar.protocol.mcp import MAX_TOOL_NAME
 from sidecar.protocol.mcp_names import looks_shortened
 from sidecar.protocol.refusal import Refusal
 
-
-class _Reading(NamedTuple):
-    """One way to read a name. `name` is the server's own, unless it `is_shortened`."""
-
-    server: McpServer
-    name: str
-    prefix_length: int
-    is_shortened: bool = False
+_MAX_REMEMBERED_NAMES = 4096  # For each toolset. They are all dropped when there are more.
 
 
 async def find(view: View, field: str, name: str) -> tuple[McpServer, str]:
@@ -25,7 +19,7 @@ async def find(view: View, field: str, name: str) -> tuple[McpServer, str]:
 
     Lists are fetched only where the name alone does not tell.
     """
-    readings = list(_readings(view, field, name)) if name else []
+    readings = view.toolset.readings.get((field, name)) or _read(view, field, name)
     if len(readings) == 1:
         server, own_name, _, is_shortened = readings[0]
         if not (is_shortened or (field == TOOLS and _may_come_from_app(view, readings[0]))):
@@ -33,7 +27,7 @@ async def find(view: View, field: str, name: str) -> tuple[McpServer, str]:
     return await _choose(view, field, name, readings)
 
 
-async def _choose(view: View, field: str, name: str, readings: list[_Reading]) -> tuple[McpServer, str]:
+async def _choose(view: View, field: str, name: str, readings: list[Reading]) -> tuple[McpServer, str]:
     candidates = [each for each in readings if each.server.is_open_to(view.caller)] or readings[:1]
     plain = [each for each in candidates if not each.is_shortened]
     default = max(plain, key=lambda each: each.prefix_length, default=None)
@@ -63,23 +57,33 @@ async def _choose(view: View, field: str, name: str, readings: list[_Reading]) -
     return default.server, default.name
 
 
-def _readings(view: View, field: str, name: str) -> Iterator[_Reading]:
+def _read(view: View, field: str, name: str) -> list[Reading]:
+    """The readings depend only on the configuration, so those of a usual name are remembered."""
+    readings, known = list(_readings(view, field, name)) if name else [], view.toolset.readings
+    if len(readings) == 1 and len(name) <= MAX_TOOL_NAME:
+        if len(known) >= _MAX_REMEMBERED_NAMES:
+            known.clear()
+        known[field, name] = readings
+    return readings
+
+
+def _readings(view: View, field: str, name: str) -> Iterator[Reading]:
     """In the order in which they win. The released `<server>_<name>` loses to every listed name."""
     released = []
     is_short = field == TOOLS and looks_shortened(name, view.exchange.snapshot.config.max_tool_name_length)
     for server in view.toolset.servers if is_short else view.toolset.with_prefix_of(name):
         names = server.names
         if is_short and names.may_have_shortened(name):
-            yield _Reading(server, name, 0, is_shortened=True)
+            yield Reading(server, name, 0, is_shortened=True)
         if name.startswith(names.prefix):
             rest = name.removeprefix(names.prefix)
             own_name = names.own_tool(rest) if field == TOOLS else rest
             if _is_in_toolset(view, field, server, own_name):
-                yield _Reading(server, own_name, len(names.prefix))
+                yield Reading(server, own_name, len(names.prefix))
         if names.prefix != server.prefix and name.startswith(server.prefix):
             own_name = name.removeprefix(server.prefix)
             if _is_in_toolset(view, field, server, own_name):
-                released.append(_Reading(server, own_name, len(server.prefix)))
+                released.append(Reading(server, own_name, len(server.prefix)))
     yield from released
 
 
@@ -87,7 +91,7 @@ def _is_in_toolset(view: View, field: str, server: McpServer, own_name: str) -> 
     return field != TOOLS or view.toolset.has(server, own_name)
 
 
-def _may_come_from_app(view: View, default: _Reading | None) -> bool:
+def _may_come_from_app(view: View, default: Reading | None) -> bool:
     """An MCP App calls tools by their own names, and such a name may happen to start with a prefix."""
     if default is None:
         return True
