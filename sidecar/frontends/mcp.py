@@ -22,14 +22,13 @@ from sidecar.protocol import jsonrpc, mcp, sse
 from sidecar.protocol.headers import Headers
 from sidecar.protocol.jsonrpc import Json
 from sidecar.protocol.refusal import Refusal
-from sidecar.store.interface import Store
 from sidecar.version import VERSION
 
 
 class McpFrontend(mcp_base.McpFrontendBase):
-    def __init__(self, pipeline: Pipeline, store: Store) -> None:
+    def __init__(self, pipeline: Pipeline) -> None:
         super().__init__(pipeline)
-        self._store = store
+        self._store = pipeline.store
         self._search = SessionSearch(pipeline)
         self._affinity = Affinity(pipeline.records)
 

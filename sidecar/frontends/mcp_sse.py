@@ -35,9 +35,9 @@ _CANCEL_SECONDS = 5.0
 
 
 class McpSseFrontend(McpFrontend):
-    def __init__(self, pipeline: Pipeline, store: Store) -> None:
-        super().__init__(pipeline, store)
-        self.streams = SseStreams(store)
+    def __init__(self, pipeline: Pipeline) -> None:
+        super().__init__(pipeline)
+        self.streams = SseStreams(pipeline.store)
 
     async def rewrite_event(self, exchange: Exchange, call: Call, event: sse.Event) -> bytes | None:
         """Point the `endpoint` event at the gateway."""

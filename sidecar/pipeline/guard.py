@@ -17,7 +17,6 @@ from sidecar.protocol.jsonrpc import Json, Message
 from sidecar.protocol.refusal import Refusal
 from sidecar.resources import pacing
 from sidecar.store.interface import Store
-from sidecar.store.pubsub import Bus
 from sidecar.telemetry.metrics import Metrics
 
 ToolFilter = Callable[[Json], bool]  # Takes a tool's `name` and `annotations`, and says whether to list it.
@@ -27,7 +26,6 @@ class GuardServices(NamedTuple):
     """The parts of the replica that a guard may use."""
 
     store: Store
-    bus: Bus
     metrics: Metrics
     catalog: Catalog
     controls: Controls

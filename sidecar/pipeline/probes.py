@@ -10,18 +10,16 @@ from functools import partial
 
 from sidecar.backends.http_transport import drain_and_close
 from sidecar.backends.interface import McpRequest
-from sidecar.health.tracker import HealthTracker
 from sidecar.pipeline.attempt import Attempt
 from sidecar.pipeline.endpoint_upkeep import EndpointUpkeep
 from sidecar.pipeline.mcp_server import McpServer
 from sidecar.pipeline.pipeline import Pipeline
-from sidecar.pipeline.snapshot import Snapshot
 from sidecar.pipeline.target import Agent, Target
 from sidecar.protocol import jsonrpc, mcp
 from sidecar.protocol.address import TargetUrl
 from sidecar.protocol.headers import Headers
 from sidecar.protocol.refusal import Refusal
-from sidecar.store.interface import Store, StoreDown
+from sidecar.store.interface import StoreDown
 from sidecar.upstream.interface import ReadTimeout, Reply, Request, UpstreamError
 from sidecar.version import VERSION
 
@@ -41,16 +39,13 @@ _Probe = Callable[[Attempt], Awaitable[None]]
 
 
 class Probes:
-    def __init__(
-        self, pipeline: Pipeline, health: HealthTracker, store: Store, snapshot: Callable[[], Snapshot]
-    ) -> None:
+    def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
-        self._health = health
-        self._store = store
-        self._snapshot = snapshot
+        self._health = pipeline.health
+        self._store = pipeline.store
         self._running: set[str] = set()
-        self._upkeep = EndpointUpkeep(health, pipeline.records)
-        self._upkeep.adopt(snapshot())
+        self._upkeep = EndpointUpkeep(pipeline.health, pipeline.records)
+        self._upkeep.adopt(pipeline.snapshot)
         pipeline.on_reload.append(self._upkeep.adopt)
 
     async def probe_forever(self) -> None:
@@ -58,7 +53,7 @@ class Probes:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._upkeep.run_forever())
             while True:
-                snapshot = self._snapshot()
+                snapshot = self._pipeline.snapshot
                 settings = snapshot.config.target_health
                 for server in snapshot.servers.values():
                     if server.config.eager and server.command and not server.command.was_used:

@@ -27,7 +27,6 @@ _PAUSES_SECONDS = (0.0, 0.1, 0.5, 1.0)
 
 class Enforcement:
     def __init__(self, pipeline: Pipeline, catalog: Catalog, controls: Controls, sse_calls: SseCalls) -> None:
-        self.ended = 0
         self.sse = SseEnforcement(pipeline, controls, sse_calls)
         self._pipeline = pipeline
         self._catalog = catalog
@@ -41,7 +40,6 @@ class Enforcement:
             for exchange in list(self._pipeline.active):
                 is_running = exchange in self._pipeline.active and not exchange.interruption
                 if is_running and (refusal := self._refusal(exchange)):
-                    self.ended += 1
                     exchange.interrupt(refusal)
                 await pacing.checkpoint()
             for end_refused in self._pipeline.on_withdrawal:

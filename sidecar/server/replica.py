@@ -102,9 +102,7 @@ class Replica:
         if self.oauth.grants:
             self.oauth.grants.on_change.append(self._catalog.accounts_changed)
         sse_calls = SseCalls()
-        self._guards = Guards(
-            GuardServices(self._store, self._bus, self.metrics, self._catalog, controls, sse_calls)
-        )
+        self._guards = Guards(GuardServices(self._store, self.metrics, self._catalog, controls, sse_calls))
         self.enforcement = Enforcement(self._pipeline, self._catalog, controls, sse_calls)
         self._pipeline.on_close.append(self.enforcement.sse.close)
 
@@ -118,8 +116,6 @@ class Replica:
             self._pipeline,
             self._catalog,
             controls,
-            self._store,
-            self._health,
             self._listener.table,
             self.user_processes,
             self.oauth,
@@ -152,7 +148,7 @@ class Replica:
             self._connections.backends.sweep_forever,
             self._listener.enforce_timeouts_forever,
             self._metrics_listener.enforce_timeouts_forever,
-            Probes(self._pipeline, self._health, self._store, lambda: self.snapshot).probe_forever,
+            Probes(self._pipeline).probe_forever,
         ]
         if not self._secret_path:  # An embedded gateway has one caller, and its loop runs others' code too.
             loops.append(self._measure_load_forever)
@@ -184,7 +180,7 @@ class Replica:
 
     def apply(self, prepared: Prepared) -> None:
         self._adopt(prepared)
-        revocation.end_revoked_streams(self._pipeline, lambda: self.snapshot)
+        revocation.end_revoked_streams(self._pipeline)
 
     def fail_readiness(self) -> None:
         self._stopping.set()

@@ -1,7 +1,6 @@
 """After a reload, ending the streams that the new configuration would not have allowed."""
 
 import asyncio
-from collections.abc import Callable
 
 from sidecar.auth import globs
 from sidecar.auth.authenticator import presented_key
@@ -17,7 +16,7 @@ _RECHECK_SECONDS = 0.25
 _CHECKS_AT_ONCE = 50  # A check may decode a long token, and there can be thousands of streams.
 
 
-def end_revoked_streams(pipeline: Pipeline, snapshot: Callable[[], Snapshot]) -> None:
+def end_revoked_streams(pipeline: Pipeline) -> None:
     """A stream is any reply that has begun and not ended, whatever its media type."""
     revoked = Refusal(401, "unauthenticated", "This user's access to the gateway was withdrawn.")
     loop = asyncio.get_running_loop()
@@ -27,7 +26,7 @@ def end_revoked_streams(pipeline: Pipeline, snapshot: Callable[[], Snapshot]) ->
         for exchange in pipeline.active.intersection(from_before[-_CHECKS_AT_ONCE:]):
             if not exchange.response.has_begun:
                 waiting.append(exchange)
-            elif exchange.call and not _is_allowed(exchange, exchange.call, snapshot()):
+            elif exchange.call and not _is_allowed(exchange, exchange.call, pipeline.snapshot):
                 exchange.interrupt(revoked)
         del from_before[-_CHECKS_AT_ONCE:]
         if from_before:
@@ -35,7 +34,8 @@ def end_revoked_streams(pipeline: Pipeline, snapshot: Callable[[], Snapshot]) ->
         if waiting:
             loop.call_later(_RECHECK_SECONDS, check, waiting)
 
-    snapshot().authenticator.verifier.close_dropped()  # Not when it was built, as the old one still served.
+    # Not when the verifier was built, because the old one still served then.
+    pipeline.snapshot.authenticator.verifier.close_dropped()
     check(list(pipeline.active))
 
 

@@ -14,7 +14,6 @@ from sidecar.frontends.command import CommandFrontend
 from sidecar.frontends.isolation.processes import UserProcesses
 from sidecar.frontends.mcp import McpFrontend
 from sidecar.frontends.mcp_sse import POST_PREFIX, McpSseFrontend
-from sidecar.health.tracker import HealthTracker
 from sidecar.pipeline.catalog import Catalog
 from sidecar.pipeline.exchange import Exchange
 from sidecar.pipeline.pipeline import Pipeline
@@ -35,7 +34,6 @@ from sidecar.server.login.routes import Login
 from sidecar.server.router import Check, Route, Router
 from sidecar.server.scrape import Scrape
 from sidecar.server.shedding import Shedding
-from sidecar.store.interface import Store
 from sidecar.store.records.reencryption import Reencryption
 
 _ANYONE = (access.host_and_origin,)
@@ -53,16 +51,14 @@ class Routes:
         pipeline: Pipeline,
         catalog: Catalog,
         controls: Controls,
-        store: Store,
-        health: HealthTracker,
         connections: ConnectionTable,
         user_processes: UserProcesses,
         oauth: OAuthState,
         reencryption: Reencryption,
         stopping: asyncio.Event,
     ) -> None:
-        self.mcp_sse = McpSseFrontend(pipeline, store)
-        self._mcp = McpFrontend(pipeline, store)
+        self.mcp_sse = McpSseFrontend(pipeline)
+        self._mcp = McpFrontend(pipeline)
         self._a2a = A2aFrontend(pipeline)
         self._combined = CombinedFrontend(pipeline, catalog)
         self._command = CommandFrontend(pipeline, catalog)
@@ -72,13 +68,13 @@ class Routes:
         self._admin_pages = AdminPages(pipeline, self._control)
         self._transfer = Transfer(pipeline.records, self._control.changes)
         self._login = Login(pipeline)
-        self._connect = Connect(pipeline, catalog)
+        self._connect = Connect(pipeline)
         self._approvals = ApprovalsApi(pipeline, controls.approvals, self._control.changes)
         self._console = Console(pipeline, self._approvals)
         sessions = (self._combined.sessions, self._command.sessions)
         features = FeatureMetrics(pipeline, controls, self._control.calls.writer, sessions, user_processes)
         accounts = AccountMetrics(self._login, self._connect, oauth, reencryption)
-        self._scrape = Scrape(pipeline, health, store, connections, features, accounts)
+        self._scrape = Scrape(pipeline, connections, features, accounts)
         self._pipeline = pipeline
         self._stopping = stopping
 

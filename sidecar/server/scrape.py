@@ -6,7 +6,6 @@ from itertools import chain
 
 from prometheus_client import generate_latest
 
-from sidecar.health.tracker import HealthTracker
 from sidecar.pipeline.endpoint_health import describe_endpoints
 from sidecar.pipeline.exchange import Exchange
 from sidecar.pipeline.pipeline import Pipeline
@@ -16,7 +15,6 @@ from sidecar.server.account_metrics import AccountMetrics
 from sidecar.server.connection_table import ConnectionTable
 from sidecar.server.feature_metrics import FeatureMetrics
 from sidecar.server.slices import in_slices, send_pieces
-from sidecar.store.interface import Store
 from sidecar.telemetry.series import Gauge, gauge_of
 
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -29,16 +27,14 @@ class Scrape:
     def __init__(
         self,
         pipeline: Pipeline,
-        health_tracker: HealthTracker,
-        store: Store,
         connections: ConnectionTable,
         features: FeatureMetrics,
         accounts: AccountMetrics,
     ) -> None:
         self._metrics = pipeline.metrics
         self._pipeline = pipeline
-        self._health = health_tracker
-        self._store = store
+        self._health = pipeline.health
+        self._store = pipeline.store
         self._connections = connections
         self._features = features
         self._accounts = accounts

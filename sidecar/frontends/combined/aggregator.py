@@ -96,10 +96,6 @@ class Aggregator:
         intake.check_access(self._view.exchange, server)
         return server, own_uri
 
-    def public_uri(self, server: McpServer, uri: str) -> str:
-        """The URI under which clients know a resource of this server."""
-        return server.names.uri(uri)
-
     async def describe(self, request: McpRequest) -> Json:
         return await handshake.describe(self._view)
 

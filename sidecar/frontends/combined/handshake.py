@@ -27,7 +27,7 @@ async def describe(view: View) -> Json:
     descriptions = await _descriptions(view)
     offers = [mcp.capabilities(each) if each else _ASSUMED for each in descriptions.values()]
     result = {"serverInfo": IDENTITY, "capabilities": _capabilities(offers, view.is_stateless)}
-    instructions = _instructions(view, descriptions)
+    instructions = _instructions(descriptions)
     return result | {"instructions": instructions} if instructions else result
 
 
@@ -66,7 +66,7 @@ def _capabilities(offers: list[Json], is_stateless: bool) -> Json:
     return merged | {"extensions": extensions} if extensions else merged
 
 
-def _instructions(view: View, descriptions: dict[McpServer, Json]) -> str:
+def _instructions(descriptions: dict[McpServer, Json]) -> str:
     sections, room = [], _MAX_INSTRUCTIONS
     for server in sorted(descriptions, key=lambda each: each.name):
         text, prefix = descriptions[server].get("instructions"), server.names.prefix

@@ -16,7 +16,6 @@ from sidecar.credentials.oauth.discovery import DiscoveryError
 from sidecar.credentials.oauth.token_endpoint import IssuerError
 from sidecar.credentials.oauth.user_accounts import AccountCredentials
 from sidecar.frontends import intake
-from sidecar.pipeline.catalog import Catalog
 from sidecar.pipeline.exchange import Exchange
 from sidecar.pipeline.mcp_server import McpServer
 from sidecar.pipeline.pipeline import Pipeline
@@ -42,7 +41,7 @@ _bearer = partial(access.caller, allow_anonymous=False)
 
 
 class Connect:
-    def __init__(self, pipeline: Pipeline, catalog: Catalog) -> None:
+    def __init__(self, pipeline: Pipeline) -> None:
         self.outcomes = Counter[str]()  # "begun", "connected", "disconnected", or a refusal's reason.
         self._pipeline = pipeline
         self._pages = pages.Pages(pipeline)
