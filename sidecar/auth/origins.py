@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from multidict import MultiMapping
 
 from sidecar.config import Config
+from sidecar.protocol.address import is_loopback_name
 from sidecar.protocol.refusal import Refusal
 
 EVERY_INTERFACE = ("", "0.0.0.0", "::")
@@ -38,7 +39,7 @@ class Origins:
     def check_own_host(self, host: str) -> None:
         """The stricter check for an embedded gateway: only its listen host and loopback pass."""
         name = host_name(host)
-        if name != self._own_host and not _is_loopback_name(name):
+        if name != self._own_host and not is_loopback_name(name):
             raise Refusal(421, "host_not_allowed", "The gateway answers only to the host in its own URL.")
 
     def cors_headers(self, origin: str) -> dict[str, str]:
@@ -73,10 +74,6 @@ def _is_ip(name: str) -> bool:
     return True
 
 
-def _is_loopback_name(name: str) -> bool:
-    return name == "localhost" or (_is_ip(name) and ip_address(name).is_loopback)
-
-
 def _is_loopback(origin: str) -> bool:
     scheme, _, authority = origin.partition("://")
-    return scheme in ("http", "https") and _is_loopback_name(host_name(authority))
+    return scheme in ("http", "https") and is_loopback_name(host_name(authority))

@@ -226,7 +226,7 @@ class StreamableHttpSession:
         was_understood = (
             code is not None
             and error.document.get("id") == request_id
-            and code not in (-32000, -32001, -32600)
+            and code not in (-32000, -32001, jsonrpc.INVALID_REQUEST)
         )
         lost_session = self._has_lost_session(error) and not was_understood
         # The server may also have been replaced by one of the other era.

@@ -25,7 +25,9 @@ from sidecar.resources.memory import OutOfMemory
 from sidecar.upstream.interface import UpstreamError
 
 MAX_BATCH = 100
-NOT_A_MESSAGE = jsonrpc.error(None, -32600, "This member of the batch is not a JSON-RPC message.")
+NOT_A_MESSAGE = jsonrpc.error(
+    None, jsonrpc.INVALID_REQUEST, "This member of the batch is not a JSON-RPC message."
+)
 # `sessions` serves these where it can. Passed on, they would change a session that several clients share.
 _NOT_OFFERED = ("resources/subscribe", "resources/unsubscribe", "subscriptions/", "logging/")
 

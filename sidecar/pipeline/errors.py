@@ -27,6 +27,11 @@ def check_reply_size(target: Target, limit: int, size: int) -> None:
         raise BadGateway("reply_too_large", message)
 
 
+def too_many_values(target: Target) -> Refusal:
+    message = f"The {target.title} sent a message with more values than the gateway can filter."
+    return BadGateway("reply_too_large", message)
+
+
 def internal_error(request_id: str, error: BaseException) -> Refusal:
     """Log an unexpected exception, without its text, which could quote a body or a credential."""
     frames = "".join(traceback.format_tb(error.__traceback__))

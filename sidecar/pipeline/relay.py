@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from sidecar.pipeline.call import Call
-from sidecar.pipeline.errors import check_reply_size
+from sidecar.pipeline.errors import check_reply_size, too_many_values
 from sidecar.pipeline.event_stream import EventStream
 from sidecar.pipeline.exchange import Exchange
 from sidecar.protocol import coding, jsonrpc, mcp, sse
@@ -52,7 +52,7 @@ async def apply_filters(call: Call, document: Any, status: int) -> Any:
             try:
                 new = await apply(members[index], status) if isinstance(members[index], dict) else None
             except TooManyValues:
-                raise _too_many_values(call) from None
+                raise too_many_values(call.target) from None
             if new is not None:
                 members[index], is_changed = new, True
     if not is_changed:
@@ -74,11 +74,6 @@ def _concerns_a_filter(call: Call, text: bytes) -> bool:
     return False
 
 
-def _too_many_values(call: Call) -> Refusal:
-    message = f"The {call.target.title} sent a message with more values than the gateway can filter."
-    return BadGateway("reply_too_large", message)
-
-
 async def _note_answers(exchange: Exchange, text: bytes) -> None:
     if text and exchange.response.unanswered:
         is_small = len(text) <= jsonrpc.SMALL_BYTES
@@ -94,7 +89,7 @@ async def _filter_text(exchange: Exchange, call: Call, text: bytes, status: int)
         original = document = await pacing.run(jsonrpc.parse(text))
     except TooManyValues:
         if _must_filter(call):
-            raise _too_many_values(call) from None
+            raise too_many_values(call.target) from None
         return await _note_answers(exchange, text)
     readable = (dict, list) if call.body.rpc and call.body.rpc.is_batch else dict
     if status >= 400 and not isinstance(document, readable):

@@ -3,9 +3,10 @@
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from sidecar.frontends.a2a.fetch import AgentFetcher, AgentReply, too_many_values
+from sidecar.frontends.a2a.fetch import AgentFetcher, AgentReply
 from sidecar.frontends.a2a.paths import unknown_operation, with_one_path
 from sidecar.pipeline.call import Call, RequestBody, ResponseFilter
+from sidecar.pipeline.errors import too_many_values
 from sidecar.pipeline.exchange import Exchange
 from sidecar.pipeline.pipeline import Pipeline
 from sidecar.pipeline.target import Agent

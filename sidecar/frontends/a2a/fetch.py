@@ -9,12 +9,11 @@ from sidecar.pipeline.call import Call
 from sidecar.pipeline.errors import bad_gateway, check_reply_size
 from sidecar.pipeline.exchange import Exchange
 from sidecar.pipeline.pipeline import Pipeline
-from sidecar.pipeline.target import Target
 from sidecar.protocol import coding, jsonrpc
 from sidecar.protocol import headers as header_rules
 from sidecar.protocol.address import TargetUrl
 from sidecar.protocol.headers import Headers
-from sidecar.protocol.refusal import BadGateway, Refusal
+from sidecar.protocol.refusal import BadGateway
 from sidecar.resources import pacing
 from sidecar.resources.memory import Reservation
 from sidecar.upstream.interface import Reply, Request, UpstreamError
@@ -97,8 +96,3 @@ class AgentFetcher:
             public_url = self._exchange.public_url + call.target.route
             headers["Location"] = url.public_location(location, call.path_qs(url), public_url)
         return AgentReply(reply.status, headers, body.getvalue())
-
-
-def too_many_values(target: Target) -> Refusal:
-    message = f"The {target.title} sent a message with more values than the gateway can filter."
-    return BadGateway("reply_too_large", message)

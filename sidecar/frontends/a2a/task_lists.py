@@ -4,10 +4,11 @@ import asyncio
 from collections.abc import Sequence
 
 from sidecar.auth import seals
-from sidecar.frontends.a2a.fetch import AgentFetcher, AgentReply, too_many_values
+from sidecar.frontends.a2a.fetch import AgentFetcher, AgentReply
 from sidecar.frontends.a2a.task_records import NOBODY, TaskRecords
 from sidecar.pipeline.attempt import Attempt
 from sidecar.pipeline.call import Call, RequestBody
+from sidecar.pipeline.errors import too_many_values
 from sidecar.pipeline.exchange import Exchange
 from sidecar.pipeline.pipeline import Pipeline
 from sidecar.protocol import a2a_lists, jsonrpc
