@@ -20,6 +20,7 @@ from sidecar.auth.encryption import Cipher
 from sidecar.protocol.refusal import Refusal
 from sidecar.store.interface import Store, StoreDown
 from sidecar.store.records import CollectionFull, Records
+from sidecar.store.refusals import StoreUnavailable
 
 MAX_OPEN_PER_USER = 50  # In places.
 MAX_ARGUMENT_BYTES = 2**20
@@ -231,7 +232,7 @@ def unknown_approval() -> Refusal:
 
 def store_unavailable() -> Refusal:
     message = "The gateway cannot reach the store that holds approvals. Try again shortly."
-    return Refusal(503, "store_unavailable", message, retry_after=1)
+    return StoreUnavailable(message)
 
 
 def _match(entries: Entries, digest: str, round: str) -> Approval | None:

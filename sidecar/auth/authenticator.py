@@ -10,6 +10,7 @@ from sidecar.auth.token_users import TokenUser
 from sidecar.auth.tokens import Verifier
 from sidecar.config import Config, UserConfig
 from sidecar.protocol.refusal import Refusal
+from sidecar.store.refusals import StoreUnavailable
 
 _NO_ENTRY = UserConfig(name="-")
 
@@ -69,7 +70,7 @@ class Authenticator:
             return caller
         if self._issued.may_be_unread(key):
             message = "This replica has not yet reached the store that holds this key. Try again shortly."
-            raise Refusal(503, "store_unavailable", message, retry_after=1)
+            raise StoreUnavailable(message)
         if self.access_tokens and key.startswith(access_tokens.PREFIX):
             return self.access_tokens.verify(key, digest, path)
         if not self.verifier.takes_jwts or not _has_three_parts(key):

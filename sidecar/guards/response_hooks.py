@@ -19,6 +19,7 @@ from sidecar.protocol.jsonrpc import Json
 from sidecar.protocol.refusal import Refusal
 from sidecar.resources import pacing
 from sidecar.store.interface import StoreDown
+from sidecar.store.refusals import StoreUnavailable
 
 _RESUMABLE_SECONDS = 300
 _UNANSWERED_SECONDS = 86_400  # For a task, and for a call over HTTP+SSE.
@@ -51,7 +52,7 @@ class ResponseHooks(HookGuard):
         except StoreDown:
             if is_hooked and call.sse_stream:  # Or its result could pass for that of an earlier call.
                 message = "A hook checks this call's result, which over HTTP+SSE needs the store. Try again."
-                raise Refusal(503, "store_unavailable", message, retry_after=1) from None
+                raise StoreUnavailable(message) from None
 
     async def _awaited(self, call: Call) -> dict[str, CallOfResult]:
         """By their ids, the requests that a tool's result answers."""

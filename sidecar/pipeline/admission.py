@@ -15,6 +15,7 @@ from sidecar.protocol.refusal import Refusal
 from sidecar.ratelimit.limits import MEASURES, SLOTS, LimitRequest, LimitStatus, Scope
 from sidecar.ratelimit.local_limiter import LocalLimiter
 from sidecar.store.interface import Store, StoreDown
+from sidecar.store.refusals import StoreUnavailable
 from sidecar.telemetry.metrics import Metrics
 
 # Exempt requests use no quota, so that a caller at its limit can still connect, cancel and leave.
@@ -57,7 +58,7 @@ class Admission:
                 exhausted, window = await self._store.admit(request)
         except StoreDown:
             message = "The gateway cannot reach the store that holds its limits. Try again shortly."
-            raise Refusal(503, "store_unavailable", message, retry_after=1) from None
+            raise StoreUnavailable(message) from None
         if window and exchange.snapshot.config.rate_limit_headers:
             headers = exchange.response.headers
             headers[_LIMIT] = str(window.limit)

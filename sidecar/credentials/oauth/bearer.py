@@ -20,6 +20,7 @@ from sidecar.protocol.address import TargetUrl
 from sidecar.protocol.refusal import Refusal
 from sidecar.store.interface import StoreDown
 from sidecar.store.records import CollectionFull
+from sidecar.store.refusals import StoreUnavailable
 from sidecar.upstream.interface import Reply, Request, Upstream
 
 log = logging.getLogger(__name__)
@@ -153,7 +154,7 @@ class BearerCredentials(Credentials, ABC, Generic[S]):
         start = f"The gateway has no token for the {self._title}"
         if isinstance(failure, StoreDown | CollectionFull):
             message = f"{start}, because its store is unavailable. Try again shortly."
-            return Refusal(503, "store_unavailable", message, retry_after=1)
+            return StoreUnavailable(message)
         if isinstance(failure, IssuerRefused):
             return Refusal(
                 502, "issuer_refused", f"{start}: the issuer {failure}. Tell the gateway's operator."

@@ -114,6 +114,10 @@ def storing() -> Iterator[None]:
         raise Refusal(409, "collection_full", f"There is no room: {error}.") from None
 
 
+def records_unreadable() -> Refusal:
+    return StoreUnavailable("The store that holds the records is unavailable. Try again shortly.")
+
+
 def describe(record: Record) -> Json:
     return {"id": record.id, "time": timestamp(record.created_at), **record.value}
 

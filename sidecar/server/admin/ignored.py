@@ -12,7 +12,6 @@ from sidecar.server.admin.changes import Changes, Done
 from sidecar.store.interface import StoreDown
 from sidecar.store.records import Records
 from sidecar.store.records.ignored import Ignored, find_ignored
-from sidecar.store.refusals import StoreUnavailable
 
 MAX_LISTED = 1000
 
@@ -67,8 +66,7 @@ class IgnoredRecords:
                     yield ignored
                 await pacing.checkpoint()
         except StoreDown:
-            message = "The store that holds the records is unavailable. Try again shortly."
-            raise StoreUnavailable(message) from None
+            raise changes.records_unreadable() from None
 
 
 def describe(ignored: Ignored) -> Json:

@@ -15,7 +15,6 @@ from sidecar.server.admin.changes import Changes, Done
 from sidecar.server.router import Route
 from sidecar.store.interface import StoreDown
 from sidecar.store.records import Records, TransferError, export_records, import_records
-from sidecar.store.refusals import StoreUnavailable
 
 _WRITER = (access.host_and_origin, access.admin_write)
 _HEADERS = {"Content-Type": "application/jsonl", "Cache-Control": "no-store"}
@@ -53,8 +52,7 @@ class Transfer:
                     chunk.clear()
                 await pacing.checkpoint()
         except StoreDown:
-            message = "The store that holds the records is unavailable. Try again shortly."
-            raise StoreUnavailable(message) from None
+            raise changes.records_unreadable() from None
         except TransferError as error:
             raise Refusal(503, "store_unavailable", f"{error}.") from None
         await _send(exchange, bytes(chunk))

@@ -30,6 +30,7 @@ from sidecar.server.pages.sessions import admit
 from sidecar.server.router import Route
 from sidecar.store.interface import StoreDown
 from sidecar.store.records import CollectionFull
+from sidecar.store.refusals import StoreUnavailable
 
 log = logging.getLogger(__name__)
 
@@ -172,7 +173,7 @@ def _as_refusals(exchange: Exchange) -> Iterator[None]:
         raise BadGateway("connect_failed", message) from None
     except StoreDown:
         message = "The gateway cannot reach its store, so no account can be changed. Try again shortly."
-        raise Refusal(503, "store_unavailable", message, retry_after=1) from None
+        raise StoreUnavailable(message) from None
     except CollectionFull as error:
         raise Refusal(503, "records_full", f"The collection {error}. Tell the gateway's operator.") from None
 

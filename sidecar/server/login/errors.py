@@ -1,12 +1,10 @@
 """Refusals in the form of RFC 6749, section 5.2."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 
 from sidecar.pipeline.exchange import Exchange, Frontend
 from sidecar.protocol.refusal import Refusal
-from sidecar.store.interface import StoreDown
-from sidecar.store.records import CollectionFull
+from sidecar.store.refusals import as_refusals
 
 
 class OAuthError(Refusal):
@@ -34,13 +32,8 @@ class OAuthFrontend(Frontend):
         exchange.response.send_refusal(refusal, refusal.status, error_fields(refusal))
 
 
-@contextmanager
-def store_refusals() -> Iterator[None]:
-    try:
-        yield
-    except StoreDown:
-        message = "The store that holds sign-ins is unavailable. Try again shortly."
-        raise Refusal(503, "store_unavailable", message, retry_after=1) from None
-    except CollectionFull:
-        message = "The gateway holds as many sign-ins as it can. Tell its operator."
-        raise Refusal(503, "records_full", message, retry_after=60) from None
+def store_refusals() -> AbstractContextManager[None]:
+    return as_refusals(
+        down="The store that holds sign-ins is unavailable. Try again shortly.",
+        full="The gateway holds as many sign-ins as it can. Tell its operator.",
+    )
