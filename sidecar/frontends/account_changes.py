@@ -9,7 +9,7 @@ from sidecar.auth.callers import Caller
 from sidecar.credentials.oauth.user_accounts import AccountCredentials
 from sidecar.frontends.sessions.sessions import Sessions
 from sidecar.pipeline.catalog import Catalog
-from sidecar.protocol import jsonrpc
+from sidecar.protocol import jsonrpc, mcp
 from sidecar.store.interface import StoreDown
 from sidecar.store.records import Records
 
@@ -88,5 +88,5 @@ class AccountChanges:
                 return
             newest = self._elicited.pop((user, server), None)
             for id, conversation in newest.conversations.items() if newest else ():
-                message = jsonrpc.notification("notifications/elicitation/complete", {"elicitationId": id})
+                message = jsonrpc.notification(mcp.ELICITATION_COMPLETE, {"elicitationId": id})
                 await self._sessions.listeners.announce(server, user, conversation, message)

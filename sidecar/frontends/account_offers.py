@@ -11,7 +11,7 @@ from sidecar.frontends.sessions import input_rounds
 from sidecar.frontends.sessions.client import Client
 from sidecar.pipeline.call import RequestBody
 from sidecar.pipeline.exchange import Exchange
-from sidecar.protocol import json_skim, jsonrpc, mcp_rounds
+from sidecar.protocol import json_skim, jsonrpc, mcp, mcp_rounds
 from sidecar.protocol.jsonrpc import Json
 from sidecar.protocol.mcp_client import ClientProfile
 from sidecar.protocol.refusal import Refusal
@@ -19,8 +19,6 @@ from sidecar.resources import pacing
 
 WAIT_SECONDS = 25.0  # Below the 30 s after which some clients and proxies give up.
 _KEY = "sidecar-connect:"  # With the server's name, the question's key in `inputRequests`.
-_MAY_ASK = ("tools/call", "prompts/get", "resources/read")
-_ELICIT = "elicitation/create"
 
 
 class _UrlRequired(Refusal):
@@ -50,7 +48,12 @@ class AccountOffers:
         """Run `send`, and turn its ConsentNeeded into an elicitation where that is possible."""
         message = body.rpc and body.rpc.only
         profile = client.profile
-        if not (message and message.expects_answer and message.method in _MAY_ASK and takes_urls(profile)):
+        if not (
+            message
+            and message.expects_answer
+            and message.method in mcp_rounds.METHODS
+            and takes_urls(profile)
+        ):
             return await send()
         request_id = message.id
         may_ask = not profile.is_stateless or await self._take_answer(exchange, body)
@@ -65,7 +68,7 @@ class AccountOffers:
                 raise _UrlRequired(needed, _elicitation(name, needed) | {"elicitationId": id}) from None
             if exchange.response.has_begun:
                 raise
-            question = {"method": _ELICIT, "params": _elicitation(name, needed)}
+            question = {"method": mcp.ELICIT, "params": _elicitation(name, needed)}
             result = {"resultType": "input_required", "inputRequests": {_KEY + name: question}}
             exchange.response.send_json(jsonrpc.result(request_id, result))
             exchange.record.outcome, exchange.record.reason = needed.outcome, needed.reason
@@ -98,7 +101,7 @@ class AccountOffers:
 
 
 def takes_urls(client: ClientProfile) -> bool:
-    return client.can_be_asked and not client.lacks(_ELICIT, {"mode": "url"})
+    return client.can_be_asked and not client.lacks(mcp.ELICIT, {"mode": "url"})
 
 
 def _account_credentials(exchange: Exchange, name: str) -> AccountCredentials | None:

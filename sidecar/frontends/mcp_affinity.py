@@ -13,7 +13,7 @@ from sidecar.pipeline.call import Call, ResponseFilter
 from sidecar.pipeline.endpoints import EndpointGone
 from sidecar.pipeline.exchange import Exchange
 from sidecar.pipeline.mcp_server import McpServer
-from sidecar.protocol import json_skim, jsonrpc, mcp_compat
+from sidecar.protocol import json_skim, jsonrpc, mcp, mcp_compat
 from sidecar.protocol.jsonrpc import Json, Rpc
 from sidecar.protocol.refusal import Refusal
 from sidecar.resources import pacing
@@ -24,7 +24,6 @@ RETRY_SECONDS = 3600.0
 _MAX_RECORDS = 1_000_000  # Of each kind.
 _TASK, _STATE = "taskId", "requestState"
 _MARKERS = (b'"taskId"', b'"requestState"')
-_TASK_METHODS = ("tasks/get", "tasks/result", "tasks/update", "tasks/cancel")
 
 
 class UnknownTask(Refusal):
@@ -63,7 +62,7 @@ class Affinity:
 
     async def _endpoint_of(self, call: Call, server: McpServer, message: Json, params: Json) -> str:
         method, retention = message.get("method"), server.config.task_retention
-        if method in _TASK_METHODS:
+        if method in mcp.TASK_METHODS:
             record = await self._tasks.get(_key(call, params.get(_TASK)), extend=retention)
             if endpoint := await _living_endpoint(server, record):
                 return endpoint
@@ -82,14 +81,15 @@ class Affinity:
     async def _record(self, exchange: Exchange, server: McpServer, message: Json, status: int) -> None:
         assert exchange.call and exchange.attempt
         call, value = exchange.call, {"endpoint": exchange.attempt.endpoint.id}
-        is_status = str(message.get("method")).startswith("notifications/tasks")  # It may precede the result.
+        # A task's status may precede the result.
+        is_status = str(message.get("method")).startswith(mcp.TASK_NOTIFICATIONS)
         fields = message.get("params" if is_status else "result")
         if not isinstance(fields, dict):
             return
         task = await pacing.run(json_skim.expand(fields.get("task"), {_TASK: {}}))
         task_id = (task if isinstance(task, dict) else fields).get(_TASK)
         # A reply about a known task needs no new record.
-        is_new = exchange.record.method not in _TASK_METHODS
+        is_new = exchange.record.method not in mcp.TASK_METHODS
         with _store_refusals():
             if is_new and (key := _key(call, task_id)):
                 await self._tasks.put(key, value, server.config.task_retention)

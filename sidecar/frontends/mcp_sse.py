@@ -79,7 +79,7 @@ class McpSseFrontend(McpFrontend):
             return
         headers = forward.request_headers(exchange, call)
         headers.update({"Content-Type": "application/json", "Accept": "*/*"})
-        body = {"jsonrpc": "2.0", "method": mcp.CANCELLED, "params": {"requestId": id, "reason": reason}}
+        body = jsonrpc.notification(mcp.CANCELLED, {"requestId": id, "reason": reason})
         path_qs = attempt.endpoint.url.with_query(*announced)
         with suppress(UpstreamError, Refusal):  # The client has its error whether or not this arrives.
             request = Request("POST", path_qs, headers, jsonrpc.dump(body), _CANCEL_SECONDS)

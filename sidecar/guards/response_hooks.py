@@ -76,7 +76,7 @@ class ResponseHooks(HookGuard):
     async def _on_message(
         self, call: Call, awaited: dict[str, CallOfResult], message: Json, status: int
     ) -> Json | None:
-        if str(message.get("method")).startswith("notifications/tasks"):
+        if str(message.get("method")).startswith(mcp.TASK_NOTIFICATIONS):
             task = await self._in_task(call.caller, message.get("params"))
             return task and message | {"params": task}
         result, error = message.get("result"), message.get("error")

@@ -29,6 +29,10 @@ LOG_MESSAGE = "notifications/message"
 PROGRESS = "notifications/progress"
 RESOURCE_UPDATED = "notifications/resources/updated"
 ROOTS_CHANGED = "notifications/roots/list_changed"
+ELICIT = "elicitation/create"
+ELICITATION_COMPLETE = "notifications/elicitation/complete"
+TASK_NOTIFICATIONS = "notifications/tasks"  # Their methods begin with this.
+TASK_METHODS = ("tasks/get", "tasks/result", "tasks/cancel", "tasks/update")  # Each names one `taskId`.
 LISTS = ("tools", "prompts", "resources")
 # The members of the filter of `subscriptions/listen`, for each notification.
 LIST_FILTERS = {f"notifications/{field}/list_changed": f"{field}ListChanged" for field in LISTS}

@@ -9,7 +9,6 @@ from sidecar.protocol.mcp_client import ClientProfile
 # It begins the id of the gateway's question, or its `requestState`, which no server must get.
 PREFIX = "sidecar-confirm."
 KEY = "confirm"  # In `inputRequests`.
-METHOD = "elicitation/create"
 
 _MAX_SHOWN = 16_000
 _MIN_STRING = 100
@@ -20,7 +19,7 @@ def is_own(value: object) -> bool:
 
 
 def can_elicit(profile: ClientProfile) -> bool:
-    return profile.lacks(METHOD, None) is None
+    return profile.lacks(mcp.ELICIT, None) is None
 
 
 def declares_elicitation(initialize: object) -> bool:
@@ -35,7 +34,7 @@ def question(server: str, tool: str, arguments: Json, note: str | None) -> Json:
     lines = [f"Run the tool {_printable(tool[: mcp.MAX_TOOL_NAME])} of {server} with these arguments?"]
     message = "\n\n".join([*lines, *([note] if note else []), _shown(arguments)])
     schema = {"type": "object", "properties": {}}
-    return {"method": METHOD, "params": {"message": message, "requestedSchema": schema}}
+    return {"method": mcp.ELICIT, "params": {"message": message, "requestedSchema": schema}}
 
 
 def _shown(arguments: Json) -> str:

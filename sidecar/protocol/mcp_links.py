@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from sidecar.protocol import json_skim
+from sidecar.protocol import json_skim, mcp
 from sidecar.protocol.json_skim import Raw, Shape, Steps, TooManyValues
 from sidecar.protocol.jsonrpc import Json
 from sidecar.protocol.mcp_names import APP_SCHEME
@@ -25,7 +25,7 @@ def rewrite_message(message: Json, rename: Rename) -> Steps[Json]:
     params = message.get("params")
     if message.get("method") == "notifications/resources/updated":
         return message | {"params": _rewrite_item(rename, params)}
-    key = "params" if str(message.get("method")).startswith("notifications/tasks") else "result"
+    key = "params" if str(message.get("method")).startswith(mcp.TASK_NOTIFICATIONS) else "result"
     body = message.get(key)
     if not isinstance(body, dict):
         return message

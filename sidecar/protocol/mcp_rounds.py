@@ -2,6 +2,7 @@
 
 from sidecar.protocol.jsonrpc import Json
 
+METHODS = ("tools/call", "prompts/get", "resources/read")  # Those in which a server may ask for input.
 _KEYS = ("inputResponses", "requestState")
 
 

@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 from sidecar.config import Config, ServerConfig
 from sidecar.credentials.static import challenge_parameters
 from sidecar.network import tcp
-from sidecar.protocol import jsonrpc
+from sidecar.protocol import jsonrpc, mcp
 from sidecar.protocol.address import TargetUrl, is_loopback_name
 from sidecar.protocol.jsonrpc import Json
 from sidecar.upstream.fetch import Fetched, Fetcher
@@ -34,7 +34,6 @@ _is_scope = re.compile(r"[!#-\[\]-~]{1,256}").fullmatch
 _is_plain_url = re.compile(r'(?=.{,2048}\Z)https?://[\w.:\[\]-]+([/?][!"$-\[\]-~]*)?', re.ASCII).fullmatch
 # Some servers take a handshake from anyone, and ask for a token only after it.
 _PROBE = jsonrpc.dump({"jsonrpc": "2.0", "id": 0, "method": "tools/list", "params": {}})
-_PROBE_HEADERS = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
 
 T = TypeVar("T")
 
@@ -128,7 +127,7 @@ class Discovery:
     async def _challenge(self) -> dict[str, str]:
         """The parameters of the server's answer to a request with no token."""
         fetcher = self._own_origin._replace(max_bytes=0)  # Some list their tools for anyone, at any length.
-        reply = await fetcher.request("POST", self._link, self._headers | _PROBE_HEADERS, _PROBE)
+        reply = await fetcher.request("POST", self._link, self._headers | mcp.CONTENT_HEADERS, _PROBE)
         if reply.status == 405:  # HTTP+SSE takes only GET here.
             headers = self._headers | {"Accept": "text/event-stream"}
             reply = await fetcher.request("GET", self._link, headers)

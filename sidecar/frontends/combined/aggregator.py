@@ -19,7 +19,7 @@ from sidecar.pipeline.list_entries import PROMPTS, TOOLS, Entries
 from sidecar.pipeline.mcp_server import McpServer
 from sidecar.pipeline.pipeline import Pipeline
 from sidecar.pipeline.snapshot import Snapshot
-from sidecar.protocol import json_skim, jsonrpc
+from sidecar.protocol import json_skim, jsonrpc, mcp
 from sidecar.protocol.jsonrpc import Json
 from sidecar.protocol.refusal import Refusal
 from sidecar.resources import pacing
@@ -85,7 +85,7 @@ class Aggregator:
             return self._resolution(server, request | {"params": params | {"uri": uri}}, {uri: asked})
         if method == "completion/complete":
             return await self._resolve_completion(request, params)
-        if method in tasks.BY_ID:
+        if method in mcp.TASK_METHODS:
             home = await self._tasks.find(self._view, params.get("taskId"))
             return self._resolution(home.server, request)._replace(endpoint=home.endpoint)
         return None

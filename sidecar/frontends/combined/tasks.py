@@ -19,7 +19,7 @@ from sidecar.pipeline import catalog
 from sidecar.pipeline.endpoints import EndpointGone
 from sidecar.pipeline.mcp_server import McpServer
 from sidecar.pipeline.pipeline import Pipeline
-from sidecar.protocol import json_skim, jsonrpc
+from sidecar.protocol import json_skim, jsonrpc, mcp
 from sidecar.protocol.headers import Headers
 from sidecar.protocol.json_skim import Raw
 from sidecar.protocol.jsonrpc import Json
@@ -27,7 +27,6 @@ from sidecar.protocol.refusal import Refusal
 from sidecar.resources import pacing
 from sidecar.upstream.interface import UpstreamError
 
-BY_ID = ("tasks/get", "tasks/result", "tasks/cancel", "tasks/update")
 PAGE_SIZE = 25
 _MAX_ID_BYTES = 4096
 
@@ -133,7 +132,7 @@ async def _task_in(message: Json, server: McpServer) -> Json:
     result, params = message.get("result"), message.get("params")
     if isinstance(result, dict):
         task = result if result.get("resultType") == "task" else result.get("task")
-    elif str(message.get("method")).startswith("notifications/tasks"):
+    elif str(message.get("method")).startswith(mcp.TASK_NOTIFICATIONS):
         # A process that all users share cannot say whose call a notification belongs to.
         task = params if not server.config.command or server.config.isolation else None
     else:

@@ -27,9 +27,6 @@ from sidecar.resources import pacing
 if TYPE_CHECKING:
     from sidecar.frontends.sessions.sessions import Sessions
 
-_MAY_ASK = ("tools/call", "prompts/get", "resources/read")
-_ABOUT_ONE_TASK = ("tasks/get", "tasks/result", "tasks/cancel", "tasks/update")
-
 
 class Conversation:
     """Call `prepare` before the call is admitted, and `attach` after. It is then the backend to use."""
@@ -62,7 +59,7 @@ class Conversation:
         if self._client.profile.is_stateless and isinstance(document, dict):
             self._request, self._tool = document, next(iter(call.tools), None)
             if (
-                document["method"] in _MAY_ASK
+                document["method"] in mcp_rounds.METHODS
                 and (sealed := document["params"].get("requestState")) is not None
                 and not mcp_confirm.is_own(sealed)
             ):
@@ -86,12 +83,12 @@ class Conversation:
         client, sessions, server, caller = self._client, self._sessions, self._server, self._exchange.caller
         if client.session or client.profile.is_stateless:
             request = self._for_client(request)
-            if request.method in _MAY_ASK and not self._state:
+            if request.method in mcp_rounds.METHODS and not self._state:
                 if not server.endpoints.only:
                     self._attempt.prefer(server.session_endpoint(caller))
                 endpoint = await self._attempt.choose()
                 await sessions.listeners.watches.follow_call(server, caller, client, endpoint.id)
-        if request.method in _ABOUT_ONE_TASK and (
+        if request.method in mcp.TASK_METHODS and (
             follower := await sessions.origins.start_at_task(server, caller, request)
         ):
             return await self._follow_to_end(follower, request)
@@ -155,7 +152,7 @@ class Conversation:
             await self._sessions.listeners.announce(self._server.name, user, client.conversation, message)
             if not is_stateless:  # It may have no listening stream.
                 await write(message)
-        elif not (is_stateless and method == "notifications/elicitation/complete"):
+        elif not (is_stateless and method == mcp.ELICITATION_COMPLETE):
             await write(message)
 
     async def _send_for_stateless(self, request: McpRequest) -> Json:
@@ -177,7 +174,7 @@ class Conversation:
                 follower := await origins.start(state.replica, state.origin, caller, request)
             ):
                 return await self._with_sealed_state(await self._follow_to_end(follower, request), state)
-        if request.method in _MAY_ASK and profile.can_be_asked and not self._server.is_shared:
+        if request.method in mcp_rounds.METHODS and profile.can_be_asked and not self._server.is_shared:
             return await self._send_parkable(request)
         return await self._with_sealed_state(await self._send_here(request))
 
@@ -249,8 +246,8 @@ class Conversation:
             sealed = await self._sealed(state._replace(own=text))
             return response | {"result": response["result"] | {"requestState": sealed}}
         if "error" in response and (urls := await input_rounds.urls_to_visit(response)):
-            missing = self._client.profile.lacks("elicitation/create", {"mode": "url"})
-            if not missing and self._request["method"] in _MAY_ASK:
+            missing = self._client.profile.lacks(mcp.ELICIT, {"mode": "url"})
+            if not missing and self._request["method"] in mcp_rounds.METHODS:
                 state = RequestState(self._endpoint_id(), awaits_urls=True)
                 return input_rounds.input_required(urls, await self._sealed(state))
         return response

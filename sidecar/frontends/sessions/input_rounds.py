@@ -8,7 +8,7 @@ from typing import Any
 from sidecar.backends import messages
 from sidecar.backends.interface import Ask, McpRequest, TooLarge
 from sidecar.backends.questions import MAX_OPEN_QUESTIONS
-from sidecar.protocol import json_skim, jsonrpc
+from sidecar.protocol import json_skim, jsonrpc, mcp
 from sidecar.protocol.jsonrpc import Json
 from sidecar.protocol.mcp_rounds import needs_input, without_round
 from sidecar.resources import pacing
@@ -71,7 +71,7 @@ async def urls_to_visit(response: Json) -> dict[str, Json]:
     match await _members(response["error"].get("data")):
         case {"elicitations": list(asked)} if len(asked) <= MAX_OPEN_QUESTIONS:
             return {
-                f"url-{number}": {"method": "elicitation/create", "params": params}
+                f"url-{number}": {"method": mcp.ELICIT, "params": params}
                 for number, params in enumerate(asked, 1)
             }
     return {}

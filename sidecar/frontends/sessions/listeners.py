@@ -29,7 +29,7 @@ from sidecar.resources import pacing
 
 CONFIRM_SECONDS = 2.0
 PAUSE_SECONDS = 0.02  # After each change of a list, so that a server cannot flood the fleet with them.
-_FOR_SESSION = (mcp.LOG_MESSAGE, "notifications/elicitation/complete")
+_FOR_SESSION = (mcp.LOG_MESSAGE, mcp.ELICITATION_COMPLETE)
 
 
 class Listeners:
