@@ -10,11 +10,12 @@ from sidecar.credentials.oauth.user_accounts import AccountCredentials
 from sidecar.frontends.sessions.sessions import Sessions
 from sidecar.pipeline.catalog import Catalog
 from sidecar.protocol import jsonrpc, mcp
+from sidecar.resources.bounded_dict import BoundedDict
 from sidecar.store.interface import StoreDown
 from sidecar.store.records import Records
 
 MAX_WAITING_PER_USER = 8
-_MAX_ELICITED_ACCOUNTS = 4096  # The one that was elicited longest ago gets no notification.
+_MAX_ELICITED = 4096  # Accounts. The one that was elicited longest ago gets no notification.
 _MAX_ELICITATIONS_PER_ACCOUNT = 8
 _CATCH_UP_SECONDS = 0.5
 
@@ -29,7 +30,7 @@ class AccountChanges:
     def __init__(self, catalog: Catalog, sessions: Sessions) -> None:
         self._sessions = sessions
         self._waiting: dict[str, dict[asyncio.Event, str]] = {}  # By user, with the server of each.
-        self._elicited: dict[tuple[str, str], _Elicited] = {}  # By user and server.
+        self._elicited = BoundedDict[tuple[str, str], _Elicited](_MAX_ELICITED)  # By user and server.
         self._reading = asyncio.Lock()
         self._next_read: asyncio.Task[None] | None = None
         catalog.on_account_change.append(self._note_change)
@@ -58,12 +59,10 @@ class AccountChanges:
 
     def elicit(self, name: str, credentials: AccountCredentials, caller: Caller, conversation: str) -> str:
         """The id of a new elicitation. The conversation is told when it is complete."""
-        id, earlier = secrets.token_hex(8), self._elicited.pop((caller.id, name), None)
+        id, earlier = secrets.token_hex(8), self._elicited.get((caller.id, name))
         asked = [*(earlier.conversations.items() if earlier else ()), (id, conversation)]
         kept = dict(asked[-_MAX_ELICITATIONS_PER_ACCOUNT:])
-        self._elicited[caller.id, name] = _Elicited(credentials, caller, kept)
-        if len(self._elicited) > _MAX_ELICITED_ACCOUNTS:
-            del self._elicited[next(iter(self._elicited))]
+        self._elicited.put((caller.id, name), _Elicited(credentials, caller, kept))
         return id
 
     async def _read(self, records: Records) -> None:

@@ -15,6 +15,7 @@ from sidecar.pipeline.endpoints import Endpoint, EndpointGone
 from sidecar.pipeline.pipeline import Pipeline
 from sidecar.protocol import jsonrpc, mcp
 from sidecar.protocol.headers import Headers
+from sidecar.resources.bounded_dict import BoundedDict
 from sidecar.upstream.interface import Request, UpstreamError
 from sidecar.version import USER_AGENT
 
@@ -34,7 +35,7 @@ class _Result(NamedTuple):
 class SessionSearch:
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
-        self._searches: dict[bytes, asyncio.Task[_Result]] = {}  # The oldest comes first.
+        self._searches = BoundedDict[bytes, asyncio.Task[_Result]](_MAX_SEARCHES)
 
     async def endpoint_of(self, call: Call, session: str) -> str:
         """The id of the endpoint with this session, or with the HTTP+SSE stream that `call` posts to."""
@@ -43,10 +44,8 @@ class SessionSearch:
         ).digest()
         search = self._searches.get(key)
         if search is None or (search.done() and _has_expired(search)):
-            self._searches.pop(key, None)
-            search = self._searches[key] = asyncio.create_task(self._search(call, session))
-            if len(self._searches) > _MAX_SEARCHES:
-                del self._searches[next(iter(self._searches))]
+            search = asyncio.create_task(self._search(call, session))
+            self._searches.put(key, search)
         if endpoint := (await asyncio.shield(search)).endpoint:
             return endpoint
         raise EndpointGone(call.target.title)

@@ -9,6 +9,7 @@ from sidecar.pipeline.mcp_server import McpServer
 from sidecar.protocol.mcp_client import ClientProfile
 from sidecar.protocol.mcp_names import ServerNames
 from sidecar.protocol.refusal import Refusal
+from sidecar.resources.bounded_dict import BoundedDict
 
 MAX_PROFILES_PER_MINUTE = 32
 _MAX_CHANGED_SESSIONS = 4096  # The one that changed longest ago gets the shared lists again.
@@ -26,7 +27,8 @@ class ListKey(NamedTuple):
 
 class ListKeys:
     def __init__(self) -> None:
-        self._changed: dict[tuple[str, str, str], None] = {}  # By server, user and conversation.
+        # By server, user and conversation.
+        self._changed = BoundedDict[tuple[str, str, str], None](_MAX_CHANGED_SESSIONS)
 
     def of(
         self, server: McpServer, caller: Caller, field: str, client: ClientProfile, conversation: str = ""
@@ -44,10 +46,7 @@ class ListKeys:
 
     def note_change(self, server: str, user: str, conversation: str) -> None:
         """A server has announced a change on this session, whose lists may now differ from all others."""
-        self._changed.pop(session := (server, user, conversation), None)
-        self._changed[session] = None
-        if len(self._changed) > _MAX_CHANGED_SESSIONS:
-            del self._changed[next(iter(self._changed))]
+        self._changed.put((server, user, conversation), None)
 
 
 class ProfileLimit:

@@ -19,6 +19,7 @@ from sidecar.network import tcp
 from sidecar.protocol import jsonrpc, mcp
 from sidecar.protocol.address import TargetUrl, is_loopback_name
 from sidecar.protocol.jsonrpc import Json
+from sidecar.resources.bounded_dict import BoundedDict
 from sidecar.upstream.fetch import Fetched, Fetcher
 from sidecar.upstream.interface import UpstreamError
 
@@ -90,16 +91,16 @@ class Discovery:
         self._own_origin = self._trusting._replace(cert_file=own.cert_file, key_file=own.key_file)
         self._was_public = False
         self._protection = _Cached[Protection]()
-        self._issuers: dict[str, _Cached[Issuer]] = {}
+        self._issuers = BoundedDict[str, _Cached[Issuer]](_MAX_ISSUERS)
 
     async def protection(self, fresh: bool = False) -> Protection:
         """With `fresh` the server is asked again, as it may have moved to another issuer."""
         return await self._protection.get(lambda: self._find_protection(fresh), fresh)
 
     async def issuer(self, url: str, fresh: bool = False) -> Issuer:
-        if url not in self._issuers and len(self._issuers) >= _MAX_ISSUERS:
-            del self._issuers[next(iter(self._issuers))]
-        return await self._issuers.setdefault(url, _Cached()).get(lambda: self._find_issuer(url), fresh)
+        if url not in self._issuers:
+            self._issuers.put(url, _Cached())
+        return await self._issuers[url].get(lambda: self._find_issuer(url), fresh)
 
     async def _find_protection(self, fresh: bool) -> Protection:
         challenge: dict[str, str] = {}

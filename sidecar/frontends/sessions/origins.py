@@ -15,6 +15,7 @@ from sidecar.protocol.headers import Headers
 from sidecar.protocol.jsonrpc import Json
 from sidecar.protocol.mcp_client import ClientProfile
 from sidecar.protocol.refusal import Refusal
+from sidecar.resources.bounded_dict import BoundedDict
 from sidecar.store.interface import StoreDown
 
 TASK_SECONDS = 86400.0
@@ -36,16 +37,13 @@ class Origins:
         self._pipeline = pipeline
         self._peers = peers
         self._held = held
-        self._origins: dict[str, Origin] = {}
+        self._origins = BoundedDict[str, Origin](MAX_ORIGINS)
         peers.handlers["start"] = self._start_here
 
     async def remember(self, origin: Origin, task: str = "") -> str:
         """The key by which another replica can start a request here."""
         key = _key(origin.server, origin.caller, task or origin.profile)
-        self._origins.pop(key, None)
-        self._origins[key] = origin
-        if len(self._origins) > MAX_ORIGINS:
-            del self._origins[next(iter(self._origins))]
+        self._origins.put(key, origin)
         await self._peers.ready()
         return key
 

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from sidecar.network import tcp
 from sidecar.pipeline.exchange import Exchange
+from sidecar.resources.bounded_dict import BoundedDict
 from sidecar.server.login import redirect_uris
 from sidecar.server.login.clients import Client
 from sidecar.server.login.errors import OAuthError
@@ -31,7 +32,7 @@ class ClientDocuments:
         self._public = Fetcher(fetcher.proxy, None, FETCH_SECONDS, MAX_BYTES, public_only=not allow_private)
         self._own = self._public._replace(ca_file=fetcher.ca_file) if fetcher.ca_file else None
         self._clock = clock
-        self._cached: dict[str, tuple[Client, float]] = {}
+        self._cached = BoundedDict[str, tuple[Client, float]](MAX_CACHED)
         self._limit = OutboundLimit()
 
     async def client(self, exchange: Exchange, url: str) -> Client:
@@ -43,10 +44,8 @@ class ClientDocuments:
         with self._limit.slot(exchange), tcp.names_of_strangers():
             fetched = await self._fetch(url)
         client = _read(url, fetched.json())
-        self._cached.pop(url, None)
-        if len(self._cached) >= MAX_CACHED:
-            del self._cached[next(iter(self._cached))]
-        self._cached[url] = client, self._clock() + _cache_seconds(fetched.headers.get("Cache-Control", ""))
+        seconds = _cache_seconds(fetched.headers.get("Cache-Control", ""))
+        self._cached.put(url, (client, self._clock() + seconds))
         return client
 
     async def _fetch(self, url: str) -> Fetched:
