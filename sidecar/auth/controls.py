@@ -17,6 +17,7 @@ class Controls:
 
     def __init__(self, records: Records, store: Store, cipher: Cipher) -> None:
         self.records = records
+        self.store = store
         self.cipher = cipher
         self.changed = asyncio.Event()  # Set when a block comes or goes, and when a key or sign-in goes.
         self.block_changes = 0

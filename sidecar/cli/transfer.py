@@ -127,7 +127,7 @@ def _at_store(config_file: Path, work: Callable[["Storage", list[bytes]], Awaita
     async def run() -> _Result:
         storage = open_storage(settings.redis, settings.data_dir)
         try:
-            return await work(storage, [key.get_secret_value().encode() for key in settings.encryption_key])
+            return await work(storage, settings.record_keys)
         finally:
             await storage.close()
 

@@ -208,6 +208,11 @@ class Config(Section):
         """The `jwt` blocks in order, whether one or a list was written."""
         return (self.jwt,) if isinstance(self.jwt, JwtConfig) else self.jwt or ()
 
+    @property
+    def record_keys(self) -> list[bytes]:
+        """Each `encryptionKey` as bytes, the one that writes first."""
+        return [key.get_secret_value().encode() for key in self.encryption_key]
+
     @classmethod
     def conflicts(cls, block: Block) -> Conflicts:
         redirecting = ["login"] if "login" in block else []

@@ -75,7 +75,7 @@ class AccountServers:
         if not (sealed := exchange.request.headers.get(mcp.SESSION_HEADER)):
             return False
         try:
-            open_session(self._sessions.seal_keys(exchange), sealed, exchange.caller.id, server.key)
+            open_session(exchange.snapshot.seal_keys, sealed, exchange.caller.id, server.key)
         except Refusal:
             return False
         return True

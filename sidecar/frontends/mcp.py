@@ -3,8 +3,6 @@
 Where a server has several endpoints, the seal also says which one has the session.
 """
 
-from collections.abc import Sequence
-
 from sidecar.auth import seals
 from sidecar.credentials.per_user import ConsentNeeded
 from sidecar.frontends import intake, mcp_base, mcp_elicitation
@@ -28,7 +26,6 @@ from sidecar.version import VERSION
 class McpFrontend(mcp_base.McpFrontendBase):
     def __init__(self, pipeline: Pipeline) -> None:
         super().__init__(pipeline)
-        self._store = pipeline.store
         self._search = SessionSearch(pipeline)
         self._affinity = Affinity(pipeline.records)
 
@@ -107,19 +104,16 @@ class McpFrontend(mcp_base.McpFrontendBase):
     def _seal(self, exchange: Exchange, server: Target, value: str, purpose: str) -> str:
         assert exchange.attempt
         endpoint = "" if server.endpoints.only else exchange.attempt.endpoint.id
-        keys = self._seal_keys(exchange)
+        keys = exchange.snapshot.seal_keys
         return seals.seal_with_endpoint(keys, value, endpoint, purpose, exchange.caller.id, server.key)
 
     def _unseal(self, exchange: Exchange, server: Target, sealed: str, purpose: str) -> tuple[str, str]:
         """The value, and the id of its endpoint if the seal has one."""
-        keys = self._seal_keys(exchange)
+        keys = exchange.snapshot.seal_keys
         opened = seals.unseal_with_endpoint(keys, sealed, purpose, exchange.caller.id, server.key)
         if opened is None:
             raise _unknown_session(server)
         return opened
-
-    def _seal_keys(self, exchange: Exchange) -> Sequence[bytes]:
-        return exchange.snapshot.seal_keys or self._store.seal_keys
 
 
 def _unknown_session(server: Target) -> Refusal:

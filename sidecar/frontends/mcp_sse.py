@@ -89,9 +89,7 @@ class McpSseFrontend(McpFrontend):
         headers = exchange.request.headers
         if not subpath.startswith(POST_PREFIX):
             if mcp.SESSION_HEADER not in headers and sse.is_accepted(headers):
-                seals.require(
-                    self._seal_keys(exchange)
-                )  # Now, because a stream that has begun cannot say 503.
+                seals.require(exchange.snapshot.seal_keys)  # Now: a stream that has begun cannot say 503.
             call = super()._make_call(exchange, server, subpath, body)
             return call._replace(sse_stream=self.streams.new_id() if call.listens else "")
 

@@ -37,7 +37,7 @@ class HeldRequest:
         self.call = call
         self.permits = permits
         self.public_url = exchange.public_url
-        self.seal_keys: Sequence[bytes] = exchange.snapshot.seal_keys or holding.store.seal_keys
+        self.seal_keys: Sequence[bytes] = exchange.snapshot.seal_keys
         self.has_place = False
         self._holding = holding
         self._outer: Exchange = getattr(exchange, "batch", exchange)  # The one that has the connection.

@@ -110,7 +110,7 @@ class Holding:
 
     async def take_answer(self, exchange: Exchange, response: Json) -> bool:
         """Pass a client's response to the request that asked, if it answers the gateway's own question."""
-        keys = exchange.snapshot.seal_keys or self.store.seal_keys
+        keys = exchange.snapshot.seal_keys
         if (question := open_question_id(keys, response.get("id"), exchange.caller.id)) is None:
             return False
         match response:

@@ -30,7 +30,8 @@ class Snapshot:
         self.controls = controls
         self.origins = Origins(config)
         self.public_path = urlsplit(config.public_url or "").path
-        self.seal_keys = [config.session_secret.get_secret_value().encode()] if config.session_secret else []
+        secret = config.session_secret
+        self._own_seal_keys = (secret.get_secret_value().encode(),) if secret else ()
 
         self.authenticator: Authenticator = Authenticator(
             config, controls, previous.authenticator if previous else None
@@ -55,6 +56,11 @@ class Snapshot:
         }
         for agent in self.agents.values():
             self.guards[agent] = GuardChain(guards.for_agent(agent, config))
+
+    @property
+    def seal_keys(self) -> tuple[bytes, ...]:
+        """`sessionSecret`, or else the store's keys. Empty until this replica has fetched those."""
+        return self._own_seal_keys or self.controls.store.seal_keys
 
     def with_users(self, config: Config) -> "Snapshot":
         """A copy for a configuration in which only the users differ."""

@@ -83,7 +83,7 @@ class Replica:
             self._store = RedisStore(config.redis, clock, record_duration=self.metrics.store_duration.observe)
         self._health = HealthTracker(self._store, config.target_breaker, self._count_breaker_opening)
         self._bus = open_bus(config.redis)
-        keys = [key.get_secret_value().encode() for key in config.encryption_key]
+        keys = config.record_keys
         self._records = Records(open_storage(config.redis, config.data_dir, clock), self._bus, keys)
         self._pipeline = Pipeline(
             self._store, self._records, self._bus, self._health, self.metrics, access_log, tracing

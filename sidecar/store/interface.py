@@ -41,7 +41,7 @@ class Store(Protocol):
         """How many times the store has come up. After each, it may have lost data."""
 
     @property
-    def seal_keys(self) -> Sequence[bytes]:
+    def seal_keys(self) -> tuple[bytes, ...]:
         """The sealing keys that all replicas share, oldest first. Empty until first fetched."""
 
     async def start(self) -> None: ...

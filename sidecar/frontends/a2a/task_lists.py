@@ -1,7 +1,6 @@
 """Answering a request for a list of tasks from the lists of all of an agent's endpoints."""
 
 import asyncio
-from collections.abc import Sequence
 
 from sidecar.auth import seals
 from sidecar.frontends.a2a.fetch import AgentFetcher, AgentReply
@@ -174,16 +173,14 @@ class TaskList:
         tokens = {endpoint: token for endpoint, token in resumed.items() if token}
         while len(text := Cursor(after, tokens, total).encode()) > _MAX_TOKEN and tokens:
             tokens.popitem()
-        return seals.seal(self._seal_keys, text + " " * (-len(text) % _TOKEN_BLOCK), *self._seal_owner)
+        return seals.seal(
+            self._exchange.snapshot.seal_keys, text + " " * (-len(text) % _TOKEN_BLOCK), *self._seal_owner
+        )
 
     def _open(self, token: str) -> Cursor:
-        if text := seals.unseal(self._seal_keys, token, *self._seal_owner):
+        if text := seals.unseal(self._exchange.snapshot.seal_keys, token, *self._seal_owner):
             return Cursor.decode(text)
         raise a2a_lists.invalid_params("The pageToken is not from one of your lists. List from the start.")
-
-    @property
-    def _seal_keys(self) -> Sequence[bytes]:
-        return self._exchange.snapshot.seal_keys or self._pipeline.store.seal_keys
 
     @property
     def _seal_owner(self) -> tuple[str, ...]:

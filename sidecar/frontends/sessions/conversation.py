@@ -261,7 +261,7 @@ class Conversation:
 
     async def _seal(self) -> StateSeal:
         digest = await pacing.run(request_state.digest_of(self._request))
-        keys = self._sessions.seal_keys(self._exchange)
+        keys = self._exchange.snapshot.seal_keys
         return StateSeal(keys, self._exchange.caller.id, self._server.key, digest)
 
 

@@ -55,9 +55,6 @@ class Sessions:
         pipeline.on_withdrawal.append(self.held.end_refused)
         pipeline.on_close.append(self._close)
 
-    def seal_keys(self, exchange: Exchange) -> tuple[bytes, ...]:
-        return tuple(exchange.snapshot.seal_keys or self.store.seal_keys)
-
     async def serve_bodiless(self, exchange: Exchange, place: str, open_view: OpenView) -> None:
         """A session's `GET` or `DELETE`."""
         request = exchange.request
@@ -102,7 +99,7 @@ class Sessions:
         if is_request and method == "initialize":
             return await self._initialize(exchange, place, message, pass_on)
         # Until the replica has its keys, a session's calls are served as those without one are.
-        if not (exchange.request.headers.get(mcp.SESSION_HEADER) and self.seal_keys(exchange)):
+        if not (exchange.request.headers.get(mcp.SESSION_HEADER) and exchange.snapshot.seal_keys):
             return await pass_on(_NO_SESSION)
         client = await self._open(exchange, place)
         if not is_request:
@@ -145,7 +142,7 @@ class Sessions:
     async def _initialize(
         self, exchange: Exchange, place: str, request: Json, pass_on: Callable[[Client], Awaitable[None]]
     ) -> None:
-        if not (keys := self.seal_keys(exchange)):
+        if not (keys := exchange.snapshot.seal_keys):
             return await pass_on(_NO_SESSION)
         await self.peers.ready()
         client, headers = Client.of_initialize(request, self.store.now()), exchange.response.headers
@@ -157,7 +154,7 @@ class Sessions:
 
     async def _open(self, exchange: Exchange, place: str) -> Client:
         sealed = exchange.request.headers[mcp.SESSION_HEADER]
-        client = open_session(self.seal_keys(exchange), sealed, exchange.caller.id, place)
+        client = open_session(exchange.snapshot.seal_keys, sealed, exchange.caller.id, place)
         await self.peers.ready()
         settings = await self._settings.of_open_session(client)
         return client._replace(log_level=settings.log_level) if settings.log_level else client

@@ -59,7 +59,7 @@ class IgnoredRecords:
         return sum(count for problem, count in self._records.ignored.items() if problem != "newer")
 
     async def _each(self, snapshot: Snapshot) -> AsyncIterator[Ignored]:
-        keys = [key.get_secret_value().encode() for key in snapshot.config.encryption_key]
+        keys = snapshot.config.record_keys
         try:
             async for some in find_ignored(self._records.storage, keys):
                 for ignored in some:

@@ -60,7 +60,7 @@ class Transfer:
 
     async def _import(self, exchange: Exchange) -> None:
         skips = inputs.query(exchange, _Import).unauthenticated == "skip"
-        keys = [key.get_secret_value().encode() for key in exchange.snapshot.config.encryption_key]
+        keys = exchange.snapshot.config.record_keys
         file = await _read_file(exchange)
         await self._changes.catch_up()
         try:

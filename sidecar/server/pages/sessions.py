@@ -76,7 +76,7 @@ class Sessions:
             value = cipher.encrypt(list(session), _PURPOSE, snapshot.config.public_url or "")
         else:
             text = orjson.dumps(list(session)).decode()
-            value = seals.seal(snapshot.seal_keys or self._store.seal_keys, text, _PURPOSE)
+            value = seals.seal(snapshot.seal_keys, text, _PURPOSE)
         if len(value) > MAX_VALUE_BYTES:
             message = "This token, or its list of groups, is too long for a cookie. Sign in with a key."
             raise Refusal(400, "too_large", message)
@@ -90,7 +90,7 @@ class Sessions:
         if cipher := snapshot.controls.cipher:
             fields = cipher.decrypt(value, _PURPOSE, snapshot.config.public_url or "")
         else:
-            text = seals.unseal(snapshot.seal_keys or self._store.seal_keys, value, _PURPOSE)
+            text = seals.unseal(snapshot.seal_keys, value, _PURPOSE)
             fields = text and orjson.loads(text)
         match fields:
             case [str(id), int(expires_at) | float(expires_at), str(key), dict(claims)]:

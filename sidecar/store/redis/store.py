@@ -45,7 +45,7 @@ class RedisStore:
     ) -> None:
         self.up = False
         self.recoveries = 0
-        self.seal_keys: Sequence[bytes] = ()
+        self.seal_keys: tuple[bytes, ...] = ()
         self._fail_open = config.fail_open
         self._connector = connector(config)
         self._scripts = ScriptRunner(config, clock, self._connector, record_duration)
@@ -276,4 +276,4 @@ class RedisStore:
         with deadline:
             _, (epoch, known) = await self._scripts.run(_HEARTBEAT, keys, request, deadline, joining)
         self._scripts.adopt_epoch(epoch.decode())
-        self.seal_keys = sorted(known)
+        self.seal_keys = tuple(sorted(known))
