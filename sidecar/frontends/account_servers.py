@@ -49,7 +49,7 @@ class AccountServers:
         """The route's frontend is the proxy."""
         proxy = exchange.frontend
         assert isinstance(proxy, McpFrontend)
-        server = intake.find_target(exchange.snapshot.servers, name, McpServer.noun, "/v1/mcp/servers")
+        server = intake.find_target(exchange.snapshot.servers, name, McpServer)
         intake.check_access(exchange, server)
         has_own_session = self._has_own_session(exchange, server)
         if exchange.request.method != "POST":

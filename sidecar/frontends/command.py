@@ -57,6 +57,6 @@ class _OneServer(NamedTuple):
 
 
 def _find(exchange: Exchange, name: str) -> McpServer:
-    server = intake.find_target(exchange.snapshot.servers, name, McpServer.noun, "/v1/mcp/servers")
+    server = intake.find_target(exchange.snapshot.servers, name, McpServer)
     intake.check_access(exchange, server)
     return server

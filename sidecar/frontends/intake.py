@@ -28,11 +28,11 @@ def target_label(targets: Container[str], name: str) -> str:
     return name if name in targets else UNKNOWN_TARGET
 
 
-def find_target(targets: Mapping[str, _Target], name: str, noun: str, listing: str) -> _Target:
-    """`name` is as it stands in the path. `listing` is the route that lists such targets."""
+def find_target(targets: Mapping[str, _Target], name: str, kind: type[_Target]) -> _Target:
+    """`name` is as it stands in the path."""
     name = unquote(name) if "%" in name else name
     if name not in targets:
-        message = f"There is no {noun} named {name[:80]!r}. GET {listing} lists yours."
+        message = f"There is no {kind.noun} named {name[:80]!r}. GET {kind.listing} lists yours."
         raise Refusal(404, "unknown_target", message)
     return targets[name]
 

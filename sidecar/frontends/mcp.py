@@ -33,7 +33,7 @@ class McpFrontend(mcp_base.McpFrontendBase):
         return intake.target_label(snapshot.servers, name)
 
     async def serve(self, exchange: Exchange, name: str, subpath: str) -> None:
-        server = intake.find_target(exchange.snapshot.servers, name, McpServer.noun, "/v1/mcp/servers")
+        server = intake.find_target(exchange.snapshot.servers, name, McpServer)
         intake.check_access(exchange, server)
         intake.check_proxyable(exchange, subpath)
         try:

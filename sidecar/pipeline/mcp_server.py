@@ -25,7 +25,7 @@ _OAUTH_CREDENTIALS: dict[str, type[AccountCredentials | ClientCredentials | Exch
 
 
 class McpServer(Target):
-    kind, noun, route_root = "mcp", "MCP server", "/mcp"
+    kind, noun, route_root, listing = "mcp", "MCP server", "/mcp", "/v1/mcp/servers"
 
     def __init__(self, name: str, own: ServerConfig, config: Config, connections: Connections) -> None:
         super().__init__(name, own, config, connections)

@@ -48,6 +48,7 @@ class Target:
     kind: str
     noun: str
     route_root: str
+    listing: str  # The route that lists the targets of this kind.
 
     def __init__(self, name: str, own: TargetConfig, config: Config, connections: Connections) -> None:
         self.name = name
@@ -75,7 +76,7 @@ class Target:
 
 
 class Agent(Target):
-    kind, noun, route_root = "agent", "agent", "/a2a"
+    kind, noun, route_root, listing = "agent", "agent", "/a2a", "/v1/agents"
 
     def __init__(self, name: str, own: AgentConfig, config: Config, connections: Connections) -> None:
         super().__init__(name, own, config, connections)

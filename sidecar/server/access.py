@@ -77,6 +77,11 @@ async def admin(exchange: Exchange) -> None:
 
 async def admin_write(exchange: Exchange) -> None:
     await caller(exchange, allow_anonymous=False)
+    await can_write(exchange)
+
+
+async def can_write(exchange: Exchange) -> None:
+    """For a caller who has been identified already."""
     if not exchange.caller.can_write:
         raise Refusal(403, "forbidden", "This needs a user or group that has admin: write.")
 
@@ -101,3 +106,11 @@ async def secret_path(expected: str, exchange: Exchange) -> None:
     if not is_known or snapshot.authenticator.anonymous is None:
         raise Refusal(404, "unknown_route", "There is no such route.")
     exchange.caller = snapshot.authenticator.anonymous
+
+
+# The usual sequences of checks, by who passes them.
+ANYONE = (host_and_origin,)
+CALLER = (host_and_origin, caller)
+SCRAPER = (host_and_origin, scraper)
+ADMIN = (host_and_origin, admin)
+ADMIN_WRITE = (host_and_origin, admin_write)

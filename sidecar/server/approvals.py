@@ -24,7 +24,6 @@ MAX_COMMENT = 500
 MAX_PAGE = 1000
 MAX_PAGE_BYTES = 4 * 2**20  # Of arguments.
 _MAX_COMMENT_BYTES = 1000
-_CALLER = (access.host_and_origin, access.caller)
 _is_id = re.compile(r"[0-9a-f]{32}").fullmatch
 _is_cursor = re.compile(r"[01]-\d{1,20}-[0-9a-f]{32}", re.ASCII).fullmatch
 
@@ -58,9 +57,9 @@ class ApprovalsApi:
 
     def routes(self, snapshot: Snapshot) -> list[Route]:
         return [
-            Route("/v1/approvals", self._serve_list, _CALLER),
-            Route("/v1/approvals/([^/]+)", self._serve_one, _CALLER),
-            Route("/v1/approvals/([^/]+)", self._serve_decision, _CALLER, ["POST"]),
+            Route("/v1/approvals", self._serve_list, access.CALLER),
+            Route("/v1/approvals/([^/]+)", self._serve_one, access.CALLER),
+            Route("/v1/approvals/([^/]+)", self._serve_decision, access.CALLER, ["POST"]),
         ]
 
     def may_decide_any(self, exchange: Exchange) -> bool:

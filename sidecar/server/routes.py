@@ -36,9 +36,6 @@ from sidecar.server.scrape import Scrape
 from sidecar.server.shedding import Shedding
 from sidecar.store.records.reencryption import Reencryption
 
-_ANYONE = (access.host_and_origin,)
-_CALLER = (access.host_and_origin, access.caller)
-_SCRAPER = (access.host_and_origin, access.scraper)
 _ANY_METHOD = ()
 _TARGET = r"/([^/]+)(?:/(.*))?"  # A name and a subpath.
 
@@ -82,35 +79,35 @@ class Routes:
         config, mcp, sse, a2a, combined = snapshot.config, self._mcp, self.mcp_sse, self._a2a, self._combined
         commands = {name for name, server in snapshot.servers.items() if server.config.command}
         routes = [
-            Route(f"/mcp{_TARGET}", frontend.serve, _CALLER, _ANY_METHOD, frontend, names=names)
+            Route(f"/mcp{_TARGET}", frontend.serve, access.CALLER, _ANY_METHOD, frontend, names=names)
             for frontend, names in ((self._command, commands), (combined, set(config.toolsets)))
             if names
         ]
         if accounts := AccountServers.names(snapshot):
             routes += [
-                Route("/mcp/([^/]+)/?", self._accounts.serve, _CALLER, methods, proxy, names=accounts)
+                Route("/mcp/([^/]+)/?", self._accounts.serve, access.CALLER, methods, proxy, names=accounts)
                 for methods, proxy in ((["GET"], sse), (_ANY_METHOD, mcp))
             ]
         routes += [
-            Route(rf"/mcp/([^/]+)/({POST_PREFIX}.*)", sse.serve, _CALLER, _ANY_METHOD, sse),
-            Route(f"/mcp{_TARGET}", sse.serve, _CALLER, ["GET"], sse),
-            Route(f"/mcp{_TARGET}", mcp.serve, _CALLER, _ANY_METHOD, mcp),
-            Route("/mcp/?", combined.serve, _CALLER, _ANY_METHOD, combined),
-            Route(f"/a2a{_TARGET}", a2a.serve, _CALLER, _ANY_METHOD, a2a),
+            Route(rf"/mcp/([^/]+)/({POST_PREFIX}.*)", sse.serve, access.CALLER, _ANY_METHOD, sse),
+            Route(f"/mcp{_TARGET}", sse.serve, access.CALLER, ["GET"], sse),
+            Route(f"/mcp{_TARGET}", mcp.serve, access.CALLER, _ANY_METHOD, mcp),
+            Route("/mcp/?", combined.serve, access.CALLER, _ANY_METHOD, combined),
+            Route(f"/a2a{_TARGET}", a2a.serve, access.CALLER, _ANY_METHOD, a2a),
             *self._health_routes(),
-            Route("/v1/mcp/servers", listings.servers, _CALLER),
-            Route("/v1/agents", listings.agents, _CALLER),
+            Route("/v1/mcp/servers", listings.servers, access.CALLER),
+            Route("/v1/agents", listings.agents, access.CALLER),
         ]
         if config.issuers or config.login:
             pattern = f"{re.escape(resource_metadata.PATH)}(/.*)?"
-            routes.append(Route(pattern, resource_metadata.serve, _ANYONE))
+            routes.append(Route(pattern, resource_metadata.serve, access.ANYONE))
         if config.metrics.enabled:
-            routes.append(_monitoring(config.metrics.path, self._scrape.serve, _SCRAPER))
+            routes.append(_monitoring(config.metrics.path, self._scrape.serve, access.SCRAPER))
         for part in (self._login, self._connect, self._approvals, self._console):
             routes += part.routes(snapshot)
         if config.admin.enabled:
             routes += [*self._admin_api.routes(), *self._transfer.routes(), *self._admin_pages.routes()]
-        return Router(self._pipeline, shedding, snapshot, routes, Route("", _not_found, _ANYONE))
+        return Router(self._pipeline, shedding, snapshot, routes, Route("", _not_found, access.ANYONE))
 
     def metrics_port(self, snapshot: Snapshot, shedding: Shedding) -> Router:
         routes, metrics = self._health_routes(), snapshot.config.metrics

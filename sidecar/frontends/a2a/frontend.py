@@ -94,7 +94,7 @@ def _find_agent(exchange: Exchange, name: str) -> Agent:
     if name == ".well-known":
         message = "The agent's name is missing. Give the client a URL that ends in a slash: /a2a/NAME/."
         raise Refusal(404, "unknown_target", message)
-    return intake.find_target(exchange.snapshot.agents, name, Agent.noun, "/v1/agents")
+    return intake.find_target(exchange.snapshot.agents, name, Agent)
 
 
 def _rest_error(exchange: Exchange, refusal: Refusal) -> Json:

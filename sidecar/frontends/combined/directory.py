@@ -30,7 +30,7 @@ class Toolset:
         self, name: str, config: ToolsetConfig | None, ranked: Mapping[McpServer, ServerNames]
     ) -> None:
         patterns = config.tools if config else ["*"]
-        is_named = globs.any_of(glob.partition("/")[0] if "/" in glob else "*" for glob in patterns)
+        is_named = globs.servers_of(patterns)
         self.name = name
         self.search = bool(config and config.search)
         self.matcher = globs.any_of(config.tools) if config else None

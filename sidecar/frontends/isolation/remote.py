@@ -12,12 +12,12 @@ from contextlib import suppress
 from typing import Any
 
 from sidecar.backends.interface import McpBackend, McpRequest
-from sidecar.frontends.sessions.peers import Packet, Peers, PeerUnreachable
+from sidecar.frontends.sessions.peers import Packet, Peers, PeerUnreachable, decode_refusal, encode_refusal
 from sidecar.protocol import json_skim, jsonrpc
 from sidecar.protocol.headers import Headers
 from sidecar.protocol.jsonrpc import Json
 from sidecar.protocol.mcp_client import ClientProfile
-from sidecar.protocol.refusal import BadGateway, Refusal
+from sidecar.protocol.refusal import Refusal
 from sidecar.resources.memory import MemoryBudget, Reservation
 from sidecar.upstream.interface import NotCounted, ReadTimeout, UpstreamError
 
@@ -227,17 +227,11 @@ class _HostedCall:
 def _encode_error(error: UpstreamError | Refusal) -> Json:
     if isinstance(error, NotCounted | Refusal):
         refusal = error.refusal if isinstance(error, NotCounted) else error
-        return {
-            "refusal": [refusal.status, refusal.reason, refusal.message],
-            "retryAfter": refusal.retry_after,
-        }
+        return {"refusal": encode_refusal(refusal), "retryAfter": refusal.retry_after}
     return {"text": str(error), "isTimeout": isinstance(error, ReadTimeout)}
 
 
 def _decode_error(head: dict[str, Any], request: McpRequest) -> Exception:
     if "refusal" not in head:
         return ReadTimeout(request.read_timeout) if head["isTimeout"] else UpstreamError(head["text"])
-    status, reason, message = head["refusal"]
-    if status == 502:
-        return BadGateway(reason, message)
-    return Refusal(status, reason, message, retry_after=head["retryAfter"])
+    return decode_refusal(head["refusal"], head["retryAfter"])

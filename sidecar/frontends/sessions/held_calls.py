@@ -14,7 +14,7 @@ from typing import NamedTuple
 from sidecar.auth.callers import Caller
 from sidecar.backends.interface import McpRequest
 from sidecar.frontends.sessions.answers import beyond_capabilities
-from sidecar.frontends.sessions.peers import Packet, Peers, PeerUnreachable
+from sidecar.frontends.sessions.peers import Packet, Peers, PeerUnreachable, decode_refusal, encode_refusal
 from sidecar.pipeline.call import Judge
 from sidecar.pipeline.snapshot import Snapshot
 from sidecar.protocol import jsonrpc
@@ -234,7 +234,7 @@ class HeldCalls:
         except (UpstreamError, Refusal) as error:
             self._end(call)
             refusal = _as_refusal(error)
-            return Packet({"refusal": [refusal.status, refusal.reason, refusal.message]})
+            return Packet({"refusal": encode_refusal(refusal)})
         if "method" not in event:
             self._end(call)
         elif "id" in event and packet.head["parks"]:
@@ -281,8 +281,7 @@ class Follower:
             if "gone" in head:
                 raise CallLost
             if "refusal" in head:
-                status, reason, message = head["refusal"]
-                raise BadGateway(reason, message) if status == 502 else Refusal(status, reason, message)
+                raise decode_refusal(head["refusal"])
 
     def drop(self) -> None:
         self._peers.run(self._peers.tell(self._replica, "drop", Packet(self._head)))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sidecar.auth.callers import Caller
 from sidecar.backends.interface import McpRequest
 from sidecar.frontends.sessions.held_calls import FOLLOWED_SECONDS, Follower, HeldCall, HeldCalls
-from sidecar.frontends.sessions.peers import Packet, Peers, PeerUnreachable
+from sidecar.frontends.sessions.peers import Packet, Peers, PeerUnreachable, decode_refusal, encode_refusal
 from sidecar.pipeline.mcp_server import McpServer
 from sidecar.pipeline.pipeline import Pipeline
 from sidecar.protocol import jsonrpc, mcp
@@ -74,7 +74,7 @@ class Origins:
         except PeerUnreachable:
             return None
         if "refusal" in started:
-            raise Refusal(*started["refusal"], retry_after=1)
+            raise decode_refusal(started["refusal"], retry_after=1)
         return Follower(self._peers, replica, caller.id, started["call"], parks=False) if started else None
 
     async def _start_here(self, packet: Packet) -> Packet:
@@ -105,7 +105,7 @@ class Origins:
             self._held.keep(call, FOLLOWED_SECONDS)
         except Refusal as refusal:
             call.close()
-            return Packet({"refusal": [refusal.status, refusal.reason, refusal.message]})
+            return Packet({"refusal": encode_refusal(refusal)})
         return Packet({"call": call.id})
 
 

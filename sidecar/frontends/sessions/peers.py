@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from sidecar.backends.interface import parse_message
 from sidecar.protocol import jsonrpc
 from sidecar.protocol.jsonrpc import Json
+from sidecar.protocol.refusal import BadGateway, Refusal
 from sidecar.resources.memory import MemoryBudget, OutOfMemory, Reservation
 from sidecar.store.pubsub.bus import Bus
 from sidecar.upstream.interface import UpstreamError
@@ -202,6 +203,18 @@ class _Parts:
         self._timer.cancel()
         self._memory.resize(0)
         self._forget()
+
+
+def encode_refusal(refusal: Refusal) -> list[Any]:
+    """For a packet's head."""
+    return [refusal.status, refusal.reason, refusal.message]
+
+
+def decode_refusal(fields: list[Any], retry_after: int | None = None) -> Refusal:
+    status, reason, message = fields
+    if status == 502:
+        return BadGateway(reason, message)
+    return Refusal(status, reason, message, retry_after=retry_after)
 
 
 def _encode(frame: Json, body: bytes | memoryview) -> bytes:

@@ -16,8 +16,6 @@ from sidecar.server.admin.reset import Reset
 from sidecar.server.router import Route
 from sidecar.server.slices import send_pieces
 
-_READER = (access.host_and_origin, access.admin)
-_WRITER = (access.host_and_origin, access.admin_write)
 _JSON = "application/json"
 _AUDIT_IS_OFF = "audit.calls is off, so calls are not being kept."
 
@@ -28,19 +26,19 @@ class AdminApi:
 
     def routes(self) -> list[Route]:
         return [
-            Route("/admin/api/targets", self._targets, _READER),
-            Route("/admin/api/usage", self._usage, _READER),
-            Route("/admin/api/blocks", self._blocks, _READER),
+            Route("/admin/api/targets", self._targets, access.ADMIN),
+            Route("/admin/api/usage", self._usage, access.ADMIN),
+            Route("/admin/api/blocks", self._blocks, access.ADMIN),
             _change("POST", "/admin/api/blocks", self._block),
             _change("DELETE", "/admin/api/blocks/([^/]+)", self._unblock),
-            Route("/admin/api/keys", self._keys, _READER),
+            Route("/admin/api/keys", self._keys, access.ADMIN),
             _change("POST", "/admin/api/keys", self._create_key),
             _change("DELETE", "/admin/api/keys/([^/]+)", self._delete_key),
             _change("POST", "/admin/api/reset", self._reset),
-            Route("/admin/api/explain", self._explain, _READER),
-            Route("/admin/api/changes", self._changes, _READER),
-            Route("/admin/api/calls", self._calls, _READER),
-            Route("/admin/api/ignored", self._ignored, _READER),
+            Route("/admin/api/explain", self._explain, access.ADMIN),
+            Route("/admin/api/changes", self._changes, access.ADMIN),
+            Route("/admin/api/calls", self._calls, access.ADMIN),
+            Route("/admin/api/ignored", self._ignored, access.ADMIN),
             _change("DELETE", "/admin/api/ignored/([^/]+)", self._remove_ignored),
         ]
 
@@ -117,4 +115,4 @@ class AdminApi:
 
 def _change(method: str, pattern: str, handler: Callable[..., Awaitable[None]]) -> Route:
     """It is never shed, because a block may be what ends the overload."""
-    return Route(pattern, handler, _WRITER, [method], may_be_shed=False)
+    return Route(pattern, handler, access.ADMIN_WRITE, [method], may_be_shed=False)

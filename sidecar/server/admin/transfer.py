@@ -16,7 +16,6 @@ from sidecar.server.router import Route
 from sidecar.store.interface import StoreDown
 from sidecar.store.records import Records, TransferError, export_records, import_records
 
-_WRITER = (access.host_and_origin, access.admin_write)
 _HEADERS = {"Content-Type": "application/jsonl", "Cache-Control": "no-store"}
 _CHUNK_BYTES = 64 * 1024
 _MAX_BLANK_LINES = 10_000  # They are skipped in one step of the event loop.
@@ -37,8 +36,8 @@ class Transfer:
 
     def routes(self) -> list[Route]:
         return [
-            Route("/admin/api/export", self._export, _WRITER, ["GET"]),
-            Route("/admin/api/import", self._import, _WRITER, ["POST"]),
+            Route("/admin/api/export", self._export, access.ADMIN_WRITE, ["GET"]),
+            Route("/admin/api/import", self._import, access.ADMIN_WRITE, ["POST"]),
         ]
 
     async def _export(self, exchange: Exchange) -> None:

@@ -135,7 +135,7 @@ class Connect:
 
 
 def _find(exchange: Exchange, name: str) -> tuple[McpServer, AccountCredentials]:
-    server = intake.find_target(exchange.snapshot.servers, name, McpServer.noun, "/v1/mcp/servers")
+    server = intake.find_target(exchange.snapshot.servers, name, McpServer)
     if not isinstance(server.credentials, AccountCredentials):
         raise Refusal(404, "unknown_target", f"The {server.title} has no accounts to connect.")
     exchange.record.target = server.name

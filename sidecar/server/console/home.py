@@ -69,7 +69,7 @@ async def _reachable(exchange: Exchange) -> tuple[list[McpServer], list[Entry]]:
     servers = await _listed(exchange, snapshot.servers.values())
     agents = await _listed(exchange, snapshot.agents.values())
     for name, toolset in sorted(snapshot.config.toolsets.items()):
-        is_named = globs.any_of(glob.partition("/")[0] if "/" in glob else "*" for glob in toolset.tools)
+        is_named = globs.servers_of(toolset.tools)
         if any(is_named(server.name) for server in servers):
             toolsets.append(Entry("toolset", name, f"/mcp/{name}"))
         await pacing.checkpoint()

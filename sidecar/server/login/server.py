@@ -40,7 +40,7 @@ class AuthorizationServer:
         )
 
         page = partial(self._pages.route, audience="anyone")
-        api = partial(Route, checks=(access.host_and_origin,), frontend=OAuthFrontend())
+        api = partial(Route, checks=access.ANYONE, frontend=OAuthFrontend())
         prefix = f"(?:{re.escape(snapshot.public_path)})?/?"
         routes = [
             api(re.escape(metadata.PATH) + prefix, metadata.serve),

@@ -9,6 +9,7 @@ from sidecar.pipeline.exchange import Exchange
 from sidecar.pipeline.pipeline import Pipeline
 from sidecar.protocol.address import has_dot_segment
 from sidecar.protocol.refusal import Refusal
+from sidecar.server import access
 from sidecar.server.pages.rendering import FRONTEND, redirect
 from sidecar.server.pages.sessions import Sessions, admit
 from sidecar.server.router import Check, Route
@@ -31,7 +32,7 @@ class Pages:
             "user or anonymous": (own_host, self._user_or_anonymous),
             "user": (own_host, self.user),
             "admin": (own_host, self.user, _admin),
-            "admin: write": (own_host, self.user, _admin_write),
+            "admin: write": (own_host, self.user, access.can_write),
         }
 
     def route(
@@ -75,11 +76,6 @@ async def own_host(exchange: Exchange) -> None:
 async def _admin(exchange: Exchange) -> None:
     if not exchange.caller.is_admin:
         raise Refusal(403, "forbidden", "This page is for admins. Sign in as a user who has admin: true.")
-
-
-async def _admin_write(exchange: Exchange) -> None:
-    if not exchange.caller.can_write:
-        raise Refusal(403, "forbidden", "This needs a user or group that has admin: write.")
 
 
 def _page_to_return_to(exchange: Exchange) -> str:
