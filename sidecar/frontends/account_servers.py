@@ -30,7 +30,7 @@ from sidecar.store.interface import StoreDown
 
 _CHECK_SECONDS = 0.1
 _OWN_HANDSHAKE = (*mcp.HANDSHAKES, "notifications/initialized")
-_PASSING = ("issuer_unavailable", "store_unavailable")
+_TEMPORARY_REASONS = ("issuer_unavailable", "store_unavailable")
 
 
 class AccountServers:
@@ -103,7 +103,9 @@ async def _try(
     try:
         await (_unless_delayed(exchange, server, sending) if is_handshake else sending)
     except Refusal as refusal:
-        may_answer = isinstance(refusal, ConsentNeeded) or (is_handshake and refusal.reason in _PASSING)
+        may_answer = isinstance(refusal, ConsentNeeded) or (
+            is_handshake and refusal.reason in _TEMPORARY_REASONS
+        )
         if not may_answer or exchange.call is None or exchange.response.has_begun:
             raise
         return refusal

@@ -7,7 +7,7 @@ from sidecar.auth import seals
 from sidecar.credentials.per_user import ConsentNeeded
 from sidecar.frontends import intake, mcp_base, mcp_elicitation
 from sidecar.frontends.mcp_affinity import Affinity
-from sidecar.frontends.mcp_listening import hearing_every_endpoint
+from sidecar.frontends.mcp_listening import listening_to_every_endpoint
 from sidecar.frontends.mcp_session_search import SessionSearch
 from sidecar.pipeline.call import Call, RequestBody
 from sidecar.pipeline.endpoints import EndpointGone
@@ -91,7 +91,7 @@ class McpFrontend(mcp_base.McpFrontendBase):
         if not (session or call.path):
             rpc = call.body.rpc
             if rpc and call.listens:
-                return hearing_every_endpoint(self._pipeline, exchange, call)
+                return listening_to_every_endpoint(self._pipeline, exchange, call)
             return await self._affinity.route(exchange, call, server, rpc) if rpc else call
         try:
             if not call.endpoint:

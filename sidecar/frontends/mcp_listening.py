@@ -31,7 +31,7 @@ _ACKNOWLEDGE_SECONDS = 1.0
 _MAX_OTHERS = 63
 
 
-def hearing_every_endpoint(pipeline: Pipeline, exchange: Exchange, call: Call) -> Call:
+def listening_to_every_endpoint(pipeline: Pipeline, exchange: Exchange, call: Call) -> Call:
     if len(call.body.data) > jsonrpc.SMALL_BYTES:  # It would be kept for as long as the stream lasts.
         message = (
             f"A {mcp.LISTEN} for the {call.target.title} may have {jsonrpc.SMALL_BYTES} bytes. Split it."
@@ -89,7 +89,7 @@ class _OtherEndpoints:
         finally:
             attempt.close()
             memory.resize(0)
-            _settle(opened)
+            _mark_done(opened)
 
     def _request(self, url: TargetUrl) -> Request:
         call, headers = self._call, forward.request_headers(self._exchange, self._call)
@@ -113,7 +113,7 @@ class _OtherEndpoints:
                     continue
                 # These two open and end the subscription, which is the first endpoint's to do.
                 if message.get("method") in (mcp.ACKNOWLEDGED, mcp.CANCELLED):
-                    _settle(opened)
+                    _mark_done(opened)
                 else:
                     await self._write(message)
 
@@ -128,6 +128,6 @@ class _OtherEndpoints:
             await downstream.drain()
 
 
-def _settle(opened: asyncio.Future[None]) -> None:
+def _mark_done(opened: asyncio.Future[None]) -> None:
     if not opened.done():
         opened.set_result(None)

@@ -79,9 +79,8 @@ class TargetBlocks(Guard):
         id = message.get("id")
         is_answer = "method" not in message and isinstance(id, str | int | float)
         if is_answer and (block := self.sse_calls.note_answer(stream, id)):
-            return block.refusal().answer(
-                id, McpServer.kind
-            )  # The call was ended, so its result is withheld.
+            # The call was ended, so its result is withheld.
+            return block.refusal().answer(id, McpServer.kind)
         is_shown = self.tool_filter(caller)
         return await hide_tools(is_shown, message, status) if is_shown else None
 

@@ -40,7 +40,7 @@ class HookRefusal(Refusal):
         self.rule = hook
 
 
-class Question(NamedTuple):
+class HookRequest(NamedTuple):
     """`tool` and `arguments` are None for a result whose call is not known."""
 
     phase: str
@@ -72,29 +72,29 @@ class Hook:
     def covers(self, tool: str) -> bool:
         return bool(self._matches(f"{self._server}/{tool}"))
 
-    async def ask(self, question: Question) -> Json | None:
+    async def ask(self, asked: HookRequest) -> Json | None:
         """What is to replace the arguments or the result, if anything. Raises a Refusal."""
-        memory = Reservation(self._budget, question.caller.id)
+        memory = Reservation(self._budget, asked.caller.id)
         began = time.monotonic()
         try:
             async with asyncio.timeout(self.config.timeout):
-                text = await self._post(question, memory)
-            replacement = await self._read_answer(question.phase, text, memory)
-            self._count(question.phase, "allow" if replacement is None else "replace")
+                text = await self._post(asked, memory)
+            replacement = await self._read_answer(asked.phase, text, memory)
+            self._count(asked.phase, "allow" if replacement is None else "replace")
             return replacement
         except NotCounted as shortage:  # The gateway's own, which must not open a way round the hook.
             raise shortage.refusal from None
         except TimeoutError:
-            self._fail(question.phase, f"did not answer within {self.config.timeout:g} s")
+            self._fail(asked.phase, f"did not answer within {self.config.timeout:g} s")
         except UpstreamError as error:
-            self._fail(question.phase, str(error))
+            self._fail(asked.phase, str(error))
         finally:
             memory.resize(0)
             self._metrics.hook_duration.observe(time.monotonic() - began, self.name)
         return None
 
-    async def _post(self, question: Question, memory: Reservation) -> bytes:
-        phase, caller, tool, arguments, result = question
+    async def _post(self, asked: HookRequest, memory: Reservation) -> bytes:
+        phase, caller, tool, arguments, result = asked
         who = {"user": caller.name, "groups": [group.name for group in caller.groups]}
         what = {"server": self._server, "tool": tool, "arguments": arguments, "result": result}
         body = jsonrpc.dump({"phase": phase, **who, **what})

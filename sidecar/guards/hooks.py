@@ -7,7 +7,7 @@ from typing import Self
 from sidecar.auth import globs
 from sidecar.config import Config
 from sidecar.guards.arguments import Arguments, ToolCall
-from sidecar.guards.hook_client import Hook, Question
+from sidecar.guards.hook_client import Hook, HookRequest
 from sidecar.pipeline.call import Call
 from sidecar.pipeline.guard import Finding, Guard, GuardServices, require_visible_tools
 from sidecar.pipeline.mcp_server import McpServer
@@ -62,7 +62,7 @@ class RequestHooks(HookGuard):
             for each in calls:
                 arguments = each.arguments
                 for hook in self._of(each.tool):
-                    new = await hook.ask(Question(self.phase, call.caller, each.tool, arguments))
+                    new = await hook.ask(HookRequest(self.phase, call.caller, each.tool, arguments))
                     arguments = arguments if new is None else new
                 if arguments is not each.arguments:
                     replaced.append(each._replace(arguments=arguments))

@@ -7,7 +7,7 @@ from typing import Any
 
 from sidecar.auth.callers import Caller
 from sidecar.guards.arguments import members_of
-from sidecar.guards.hook_client import Hook, Question
+from sidecar.guards.hook_client import Hook, HookRequest
 from sidecar.guards.hooks import HookGuard
 from sidecar.guards.late_results import UNKNOWN, CallOfResult, LateResults, loose_id
 from sidecar.pipeline.call import Call, ResponseFilter
@@ -134,7 +134,9 @@ class ResponseHooks(HookGuard):
         for hook in self.hooks:
             is_covered = of.tool is not None and hook.covers(of.tool)
             if is_covered or of.tool is None or not is_certain:
-                new = await hook.ask(Question(self.phase, caller, *(of if is_covered else UNKNOWN), result))
+                new = await hook.ask(
+                    HookRequest(self.phase, caller, *(of if is_covered else UNKNOWN), result)
+                )
                 result, is_checked = result if new is None else new, True
         return result if is_checked else None
 

@@ -40,8 +40,8 @@ _RECHECK_SECONDS = 1.0  # For resources, which calls create, and for a name that
 _TOKEN_CHECK_SECONDS = 0.1
 _MAX_LISTS = 16384
 
-Fetched = Entries | Refusal
-Lookup = Fetched | asyncio.Future[Fetched]
+ListResult = Entries | Refusal
+Lookup = ListResult | asyncio.Future[ListResult]
 _NOTHING = Entries(ServerNames("", ""))
 
 
@@ -53,7 +53,7 @@ class _List:
     version: int = 0  # How many changes the server had announced when it was last looked up.
     fetched_at: float = -math.inf
     is_failing: bool = False
-    fetching: asyncio.Future[Fetched] | None = None
+    fetching: asyncio.Future[ListResult] | None = None
     has_late_fetch: bool = False
     asked_by: Caller | None = None  # Who last needed a fetch, and when.
     asked_at: float = -math.inf
@@ -171,7 +171,7 @@ class Catalog:
 
     def _fetch(
         self, server: McpServer, caller: Caller, key: ListKey, known: _List
-    ) -> asyncio.Future[Fetched]:
+    ) -> asyncio.Future[ListResult]:
         fetch = _Fetch(self._attempt(server, caller), server, key, self._budget)
         known.fetching = answer = asyncio.get_running_loop().create_future()
         task = asyncio.create_task(self._refresh(key, known, known.version, fetch, answer))
@@ -180,13 +180,13 @@ class Catalog:
         return answer
 
     async def _refresh(
-        self, key: ListKey, known: _List, version: int, fetch: "_Fetch", answer: asyncio.Future[Fetched]
+        self, key: ListKey, known: _List, version: int, fetch: "_Fetch", answer: asyncio.Future[ListResult]
     ) -> None:
         """Gives `answer` within `WAIT_SECONDS`. One fetch of each list may go on after that."""
         is_late = False
         timer: asyncio.TimerHandle
 
-        def give(fetched: Fetched) -> None:
+        def give(fetched: ListResult) -> None:
             if known.fetching is answer:
                 known.fetching = None
             if not answer.done():
@@ -268,7 +268,7 @@ class _Fetch:
         self._entries = Entries(key.names, server.pinned)
         self._memory = Reservation(budget, server.key)
 
-    async def run(self) -> Fetched:
+    async def run(self) -> ListResult:
         try:
             await self._attempt.check_breaker()
             await self._read()
@@ -331,7 +331,7 @@ class _Fetch:
         self._memory.resize(max(self._entries.size, self._memory.size))
 
 
-async def settled(found: Lookup) -> Fetched:
+async def settled(found: Lookup) -> ListResult:
     return await asyncio.shield(found) if isinstance(found, asyncio.Future) else found
 
 

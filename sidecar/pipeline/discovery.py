@@ -17,7 +17,7 @@ _LATER_LOOKUP_SECONDS = 1.0
 _MAX_SHARED_ADDRESSES = 100_000
 
 
-class Names:
+class WatchedNames:
     """Targets on one host share its lookups, and a reload keeps the answers that are still in use."""
 
     def __init__(self) -> None:

@@ -91,7 +91,7 @@ class Holding:
         """Something that this user's requests wait for has been decided."""
         await self._broadcast({"kind": "wake", "user": user})
 
-    async def hear(self, exchange: Exchange, call: Call) -> bool:
+    async def take_message(self, exchange: Exchange, call: Call) -> bool:
         """Act on what a client says of its held calls. True if it was meant for the gateway alone."""
         message = call.body.rpc.only if call.body.rpc else None
         if message is None:

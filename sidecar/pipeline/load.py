@@ -32,7 +32,7 @@ MAX_ACCOUNTS = 10_000  # New payers of one kind then share an account, until oth
 TICK = 0.02
 _ALLOWANCE = 0.03  # For each tick. It is longer than a tick, so it runs out only on a loop that is late.
 _PACED_ALLOWANCE = 0.005  # For each turn of the loop, once it is late.
-_LONGEST_CHARGE = 0.05  # A longer step is probably a pause of the process, which is not the caller's doing.
+_MAX_CHARGE = 0.05  # A longer step is probably a pause of the process, which is not the caller's doing.
 _REQUEST_OVERHEAD = 0.00005  # Parsing the head and starting the task, which happen before the first step.
 _LATE_LOOP = 0.05
 _LATE_STEP = 0.2
@@ -51,14 +51,14 @@ class _Lateness:
     """The time spent late, less the time spent on time. One stall counts for too little to be sustained."""
 
     __slots__ = ("_zero_at",)
-    _SUSTAINED, _MOST, _LONGEST_STALL = 1.0, 2.0, 0.35
+    _SUSTAINED, _MAX, _MAX_STALL = 1.0, 2.0, 0.35
 
     def __init__(self) -> None:
         self._zero_at = 0.0
 
     def add(self, now: float, elapsed: float) -> None:
         before = max(self._zero_at - (now - elapsed), 0)
-        self._zero_at = now + min(before + min(elapsed, self._LONGEST_STALL), self._MOST)
+        self._zero_at = now + min(before + min(elapsed, self._MAX_STALL), self._MAX)
 
     def is_sustained(self, now: float) -> bool:
         return self._zero_at - now >= self._SUSTAINED
@@ -116,8 +116,8 @@ class Load:
         self._charged.clear()
         self.is_pacing = bool(self._queued)
         for account in self._queued:
-            patience = 0 if account.is_unauthenticated else _LATE_STEP
-            if now - account.queued_since > patience:
+            tolerated = 0 if account.is_unauthenticated else _LATE_STEP
+            if now - account.queued_since > tolerated:
                 account.lateness.add(now, elapsed)
         if lag > _LATE_LOOP:
             self._lateness.add(now, elapsed)
@@ -231,7 +231,7 @@ class Meter:
             finally:
                 error = running.work = None
                 elapsed = clock() - began
-                self._uncharged += elapsed if elapsed < _LONGEST_CHARGE else _LONGEST_CHARGE
+                self._uncharged += elapsed if elapsed < _MAX_CHARGE else _MAX_CHARGE
                 if self.payer:
                     load.charge(self.payer, self._uncharged)
                     self._uncharged = 0.0

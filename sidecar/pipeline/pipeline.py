@@ -93,7 +93,7 @@ class Pipeline:
                 if call.sse_stream:
                     raise _Detach(partial(self._proxy_detached, exchange, call))
                 return await self._admit_held(exchange, call)
-            if call.exempt and guards.holders and await self.holding.hear(exchange, call):
+            if call.exempt and guards.holders and await self.holding.take_message(exchange, call):
                 raise _Consumed
         attempt = self.attempt(call.target, call.caller, "traffic", call.endpoint, call.prefers_endpoint)
         exchange.attempt = attempt

@@ -11,7 +11,7 @@ from functools import partial
 from sidecar.backends.http_transport import drain_and_close
 from sidecar.backends.interface import McpRequest
 from sidecar.pipeline.attempt import Attempt
-from sidecar.pipeline.endpoint_upkeep import EndpointUpkeep
+from sidecar.pipeline.endpoint_refresh import EndpointRefresh
 from sidecar.pipeline.mcp_server import McpServer
 from sidecar.pipeline.pipeline import Pipeline
 from sidecar.pipeline.target import Agent, Target
@@ -44,14 +44,14 @@ class Probes:
         self._health = pipeline.health
         self._store = pipeline.store
         self._running: set[str] = set()
-        self._upkeep = EndpointUpkeep(pipeline.health, pipeline.records)
-        self._upkeep.adopt(pipeline.snapshot)
-        pipeline.on_reload.append(self._upkeep.adopt)
+        self._refresh = EndpointRefresh(pipeline.health, pipeline.records)
+        self._refresh.adopt(pipeline.snapshot)
+        pipeline.on_reload.append(self._refresh.adopt)
 
     async def probe_forever(self) -> None:
         self._running.clear()
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._upkeep.run_forever())
+            tasks.create_task(self._refresh.run_forever())
             while True:
                 snapshot = self._pipeline.snapshot
                 settings = snapshot.config.target_health

@@ -47,7 +47,7 @@ class Snapshot:
         self.targets: dict[str, Target] = {
             target.key: target for target in (*self.servers.values(), *self.agents.values())
         }
-        # The servers of /mcp, in the order in which they win a name that several could own.
+        # The servers of /mcp. Of two with prefixes of one length, the earlier wins a name that both have.
         self.combined = sorted(self.servers.values(), key=lambda server: -len(server.name))
         if functions:
             self.combined.insert(0, FunctionsServer(functions, config, connections))

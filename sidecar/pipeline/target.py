@@ -13,7 +13,7 @@ from sidecar.credentials.oauth.state import OAuthState
 from sidecar.credentials.static import Credentials
 from sidecar.health.tracker import endpoint_key
 from sidecar.network.tls import TlsFiles
-from sidecar.pipeline.discovery import DiscoveredEndpoints, Names, Unresolved
+from sidecar.pipeline.discovery import DiscoveredEndpoints, Unresolved, WatchedNames
 from sidecar.pipeline.endpoints import Endpoint, Endpoints, endpoint_id, url_ids
 from sidecar.protocol import a2a
 from sidecar.protocol.address import TargetUrl
@@ -28,7 +28,7 @@ class Connections:
     """A replica's connection pools, sessions, child processes and tokens. They outlive a reload."""
 
     pools: Pools = field(default_factory=Pools)
-    names: Names = field(default_factory=Names)
+    names: WatchedNames = field(default_factory=WatchedNames)
     backends: BackendRegistry = field(default_factory=BackendRegistry)
     oauth: OAuthState = field(default_factory=OAuthState)
     # By target and user, the endpoint of the gateway's own session. The least recently used comes first.

@@ -34,7 +34,7 @@ class Shown(NamedTuple):
     objection: str | None  # Why this caller may not decide it now.
 
 
-class Page(NamedTuple):
+class ApprovalPage(NamedTuple):
     approvals: list[Shown]
     next: str | None
 
@@ -66,7 +66,7 @@ class ApprovalsApi:
         rules = exchange.snapshot.config.rules
         return any(approvers.may_decide(exchange.caller, rule.approvers) for rule in rules)
 
-    async def listed(self, exchange: Exchange, before: str = "") -> Page:
+    async def listed(self, exchange: Exchange, before: str = "") -> ApprovalPage:
         """What the caller made or may decide: pending first, and then the newest first."""
         if before and not _is_cursor(before):
             raise inputs.invalid("before", "must be the `next` of an earlier page")
@@ -78,9 +78,9 @@ class ApprovalsApi:
                 if not before or position < before:
                     size += visible[position].size * visible[position].is_open
                     if len(page) == MAX_PAGE or size > MAX_PAGE_BYTES:
-                        return Page(await self._shown(exchange, page), _position(page[-1]))
+                        return ApprovalPage(await self._shown(exchange, page), _position(page[-1]))
                     page.append(visible[position])
-            return Page(await self._shown(exchange, page), None)
+            return ApprovalPage(await self._shown(exchange, page), None)
 
     async def find(self, exchange: Exchange, id: str) -> Shown:
         with _reading():

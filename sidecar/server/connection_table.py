@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 MAX_IDLE_VISITORS = 10_000  # Whatever the limit is, because each takes memory.
 GRACE_SECONDS = 0.1  # A visitor has this long to send its request before it can be closed as idle.
 _NEAR_THE_LIMIT = 0.9
-_MOST_AT_ONCE = 256
+_MAX_EVICTED_AT_ONCE = 256
 _MAX_DESCRIPTORS = 2**20
 _MACOS_MAX_DESCRIPTORS = 10_240  # It reports no hard limit, yet may refuse more.
 _RESERVED_DESCRIPTORS = 64  # For Redis, files, command servers and the metrics port.
@@ -120,22 +120,22 @@ class ConnectionTable:
         if self.evict_visitors(max(near_the_limit, len(self._idle_visitors) - MAX_IDLE_VISITORS)):
             self.warn_of_limit()
 
-    def evict_visitors(self, most: int) -> int:
-        """Close up to `most` idle visitors. Returns how many."""
-        if most <= 0:
+    def evict_visitors(self, count: int) -> int:
+        """Close up to `count` idle visitors. Returns how many."""
+        if count <= 0:
             return 0
         latest = self._clock() - GRACE_SECONDS
-        oldest = islice(self._idle_visitors.items(), _MOST_AT_ONCE)
-        return self._evict([connection for connection, since in oldest if since <= latest], most)
+        oldest = islice(self._idle_visitors.items(), _MAX_EVICTED_AT_ONCE)
+        return self._evict([connection for connection, since in oldest if since <= latest], count)
 
-    def evict_idle_with_place(self, most: int) -> int:
-        return self._evict(list(islice(self._idle_with_place, _MOST_AT_ONCE)), most)
+    def evict_idle_with_place(self, count: int) -> int:
+        return self._evict(list(islice(self._idle_with_place, _MAX_EVICTED_AT_ONCE)), count)
 
     def warn_of_limit(self) -> None:
         self._warn(self.limit)
 
-    def _evict(self, candidates: list[Connection], most: int) -> int:
-        chosen = list(islice((each for each in candidates if not each.has_bytes_in_transit), most))
+    def _evict(self, candidates: list[Connection], count: int) -> int:
+        chosen = list(islice((each for each in candidates if not each.has_bytes_in_transit), count))
         for connection in chosen:
             self._forget(connection)  # It counts as open until its descriptor is closed.
             connection.evict()

@@ -70,7 +70,7 @@ class FeatureMetrics:
         ]
 
     def _calls(self) -> list[Family]:
-        questions = sum(len(each.answers) + each.held.parked for each in self.sessions)
+        questions = sum(len(each.answers) + each.background.parked for each in self.sessions)
         return [
             gauge_of("audit_queued_calls", "Calls not yet written to the audit.", self.audit.queued),
             counter_of("audit_dropped_calls", "Calls that the audit lost.", self.audit.dropped),

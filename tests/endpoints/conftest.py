@@ -1,7 +1,7 @@
 import pytest
 
 from sidecar.network import dns
-from sidecar.pipeline import endpoint_upkeep
+from sidecar.pipeline import endpoint_refresh
 from tests.support.endpoints import Pods, fleet_store
 from tests.support.fake_mcp_server import FakeMcpServer
 
@@ -38,4 +38,4 @@ def start_pair(start_gateway, redis):
 def quick_dns(monkeypatch):
     monkeypatch.setattr(dns, "REFRESH_SECONDS", 0.02)
     monkeypatch.setattr(dns, "_MIN_GAP_SECONDS", 0.01)
-    monkeypatch.setattr(endpoint_upkeep, "TICK_SECONDS", 0.01)
+    monkeypatch.setattr(endpoint_refresh, "TICK_SECONDS", 0.01)

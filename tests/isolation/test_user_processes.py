@@ -105,7 +105,7 @@ async def test_a_replica_that_stops_hands_over_at_once(start_fleet):
 
 
 async def test_after_its_replica_dies_the_next_call_starts_another(start_fleet, clock, monkeypatch):
-    monkeypatch.setattr(peers, "PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(peers, "REPLY_SECONDS", 0.1)
     holder, other = await start_fleet()
     first = await pid_of(holder)
     for task in holder.replica._tasks:  # It renews nothing and answers nobody, like a killed process.

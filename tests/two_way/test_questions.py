@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from aiohttp import web
 
-from sidecar.frontends.sessions import answers, held_calls, request_state
+from sidecar.frontends.sessions import answers, background_calls, request_state
 from tests.support import rpc
 from tests.support.combined import ONE
 from tests.support.fake_mcp_server import answer
@@ -142,7 +142,7 @@ async def test_limits_hold_on_a_retry_and_a_refused_one_can_be_repeated(start_ga
 
 
 async def test_parked_calls_are_bounded_in_number_for_each_user(gateway, target, monkeypatch):
-    monkeypatch.setattr(held_calls, "MAX_HELD_PER_USER", 1)
+    monkeypatch.setattr(background_calls, "MAX_CALLS_PER_USER", 1)
     target.asks()
     await send_stateless(gateway, ECHO)
 
@@ -152,7 +152,7 @@ async def test_parked_calls_are_bounded_in_number_for_each_user(gateway, target,
 
 
 async def test_a_parked_call_that_nobody_resumes_is_cancelled(gateway, target, monkeypatch):
-    monkeypatch.setattr(held_calls, "PARKED_SECONDS", 0)
+    monkeypatch.setattr(background_calls, "PARKED_SECONDS", 0)
     target.asks()
 
     asked = await send_stateless(gateway, ECHO)
@@ -173,7 +173,7 @@ async def test_a_parked_call_ends_with_its_replica(pair, target):
 
 
 async def test_a_retry_that_hangs_up_cancels_the_call_on_the_other_replica(pair, target, monkeypatch):
-    monkeypatch.setattr(held_calls, "FOLLOWED_SECONDS", 600)
+    monkeypatch.setattr(background_calls, "FOLLOWED_SECONDS", 600)
     one, two = pair
     heard = asyncio.Event()
 

@@ -107,9 +107,8 @@ class BearerCredentials(Credentials, ABC, Generic[S]):
             renewed, slot = slot, await self._slot(caller)  # The user may have disconnected meanwhile.
             if failure and slot.token == token:
                 raise NoToken(self._refusal(failure))
-            if (
-                slot is renewed and slot.token and not failure
-            ):  # Even if the issuer gave the same token again.
+            if slot is renewed and slot.token and not failure:
+                # Even if the issuer gave the same token again.
                 return slot, slot.token
 
     def _start_renewal(self, caller: Caller | None, slot: S) -> None:

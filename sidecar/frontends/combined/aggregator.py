@@ -12,8 +12,8 @@ from sidecar.frontends.combined.directory import Directory
 from sidecar.frontends.combined.resolution import Resolution, Unknown
 from sidecar.frontends.combined.view import View
 from sidecar.frontends.sessions.client import Client
-from sidecar.frontends.sessions.origins import Origins
-from sidecar.pipeline.catalog import METHODS, Catalog, Fetched
+from sidecar.frontends.sessions.origins import CallOrigins
+from sidecar.pipeline.catalog import METHODS, Catalog, ListResult
 from sidecar.pipeline.exchange import Exchange
 from sidecar.pipeline.list_entries import PROMPTS, TOOLS, Entries
 from sidecar.pipeline.mcp_server import McpServer
@@ -32,7 +32,7 @@ _NO_COMPLETIONS = {"completion": {"values": [], "hasMore": False}}
 class Aggregators:
     """What a replica keeps between requests to `/mcp`."""
 
-    def __init__(self, pipeline: Pipeline, catalog: Catalog, origins: Origins) -> None:
+    def __init__(self, pipeline: Pipeline, catalog: Catalog, origins: CallOrigins) -> None:
         self._catalog = catalog
         self._tasks = tasks.Tasks(pipeline, origins)
         self._search = search.Search(pipeline.budget)
@@ -60,7 +60,7 @@ class Aggregator:
         self._view = view
         self._tasks = task_records
         self._search = finder
-        self._connect_call: tuple[McpServer, Fetched] | None = None  # Set by `resolve`.
+        self._connect_call: tuple[McpServer, ListResult] | None = None  # Set by `resolve`.
 
     @property
     def servers(self) -> list[McpServer]:
@@ -132,7 +132,7 @@ class Aggregator:
 
         return Resolution(server, request | {"params": params | {"name": name}}, rewrite)
 
-    async def _as_connect_call(self, server: McpServer, name: str) -> tuple[McpServer, Fetched] | None:
+    async def _as_connect_call(self, server: McpServer, name: str) -> tuple[McpServer, ListResult] | None:
         """A client may call `NAME_connect` from an old list. A server's own tool of that name wins then."""
         view = self._view
         if server not in view.shown_servers:

@@ -2,7 +2,7 @@
 
 from sidecar.credentials.oauth.user_accounts import AccountCredentials
 from sidecar.credentials.per_user import ConsentNeeded
-from sidecar.pipeline.catalog import Fetched
+from sidecar.pipeline.catalog import ListResult
 from sidecar.pipeline.list_entries import TOOLS, Entries
 from sidecar.pipeline.mcp_server import McpServer
 from sidecar.pipeline.snapshot import Snapshot
@@ -23,7 +23,7 @@ class ConnectTools:
         }
         self.by_name = {entries[_OWN_NAME].listed_name: server for server, entries in self.lists.items()}
 
-    def in_place_of(self, fetched: dict[McpServer, Fetched]) -> dict[McpServer, Entries]:
+    def in_place_of(self, fetched: dict[McpServer, ListResult]) -> dict[McpServer, Entries]:
         """A list for each server that has given none because it needs the caller's consent."""
         return {
             server: entries
@@ -32,7 +32,7 @@ class ConnectTools:
         }
 
 
-def result(server: McpServer, fetched: Fetched) -> Json:
+def result(server: McpServer, fetched: ListResult) -> Json:
     """`fetched` is the server's list of tools for the caller, or why there is none."""
     assert isinstance(server.credentials, AccountCredentials)
     name, url, is_connected = server.name, server.credentials.connect_url, isinstance(fetched, Entries)

@@ -69,9 +69,8 @@ class Directory:
 def _overlapping(names: Mapping[McpServer, ServerNames]) -> set[McpServer]:
     """The servers whose prefix starts another's, or starts with another's."""
     found, first = set(), None
-    for server in sorted(
-        names, key=lambda each: names[each].prefix
-    ):  # A prefix sorts just before its extensions.
+    # A prefix sorts just before its extensions.
+    for server in sorted(names, key=lambda each: names[each].prefix):
         if first and names[server].prefix.startswith(names[first].prefix):
             found |= {first, server}
         else:

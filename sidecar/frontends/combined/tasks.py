@@ -14,7 +14,7 @@ from sidecar.frontends.combined.task_records import (
     TaskRecords,
 )
 from sidecar.frontends.combined.view import View
-from sidecar.frontends.sessions.origins import Origins
+from sidecar.frontends.sessions.origins import CallOrigins
 from sidecar.pipeline import catalog
 from sidecar.pipeline.endpoints import EndpointGone
 from sidecar.pipeline.mcp_server import McpServer
@@ -39,7 +39,7 @@ class Home(NamedTuple):
 
 
 class Tasks:
-    def __init__(self, pipeline: Pipeline, origins: Origins) -> None:
+    def __init__(self, pipeline: Pipeline, origins: CallOrigins) -> None:
         self._origins = origins
         self._pipeline = pipeline
         self._records = TaskRecords(pipeline.records, pipeline.store.now)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 
 from sidecar.frontends.combined.directory import Directory, Toolset
-from sidecar.pipeline.catalog import Catalog, Fetched, Lookup, settled
+from sidecar.pipeline.catalog import Catalog, ListResult, Lookup, settled
 from sidecar.pipeline.exchange import Exchange
 from sidecar.pipeline.list_entries import Entries, Entry
 from sidecar.pipeline.list_keys import ListKey
@@ -56,7 +56,7 @@ class View:
     def last_known(self, server: McpServer, field: str) -> Entries:
         return self.catalog.last_known(self.key(server, field))
 
-    async def fetch(self, server: McpServer, field: str, wanted: str = "") -> Fetched:
+    async def fetch(self, server: McpServer, field: str, wanted: str = "") -> ListResult:
         return await settled(self.catalog.lookup(server, self.caller, self.key(server, field), wanted))
 
     async def known(self, servers: Iterable[McpServer], field: str) -> dict[McpServer, Entries]:
@@ -66,7 +66,7 @@ class View:
             for server, found in (await self.fetch_all(servers, field)).items()
         }
 
-    async def fetch_all(self, servers: Iterable[McpServer], field: str) -> dict[McpServer, Fetched]:
+    async def fetch_all(self, servers: Iterable[McpServer], field: str) -> dict[McpServer, ListResult]:
         return {
             server: await settled(found) for server, found in (await self.look_up(servers, field)).items()
         }

@@ -6,7 +6,12 @@ from typing import NamedTuple
 
 from sidecar.auth.callers import Caller
 from sidecar.backends.interface import McpRequest
-from sidecar.frontends.sessions.held_calls import FOLLOWED_SECONDS, Follower, HeldCall, HeldCalls
+from sidecar.frontends.sessions.background_calls import (
+    FOLLOWED_SECONDS,
+    BackgroundCall,
+    BackgroundCalls,
+    Follower,
+)
 from sidecar.frontends.sessions.peers import Packet, Peers, PeerUnreachable, decode_refusal, encode_refusal
 from sidecar.pipeline.mcp_server import McpServer
 from sidecar.pipeline.pipeline import Pipeline
@@ -22,7 +27,7 @@ TASK_SECONDS = 86400.0
 MAX_ORIGINS = 10_000  # On one replica. The oldest is forgotten.
 
 
-class Origin(NamedTuple):
+class CallOrigin(NamedTuple):
     """What selects one session or process on this replica."""
 
     server: str
@@ -32,22 +37,22 @@ class Origin(NamedTuple):
     endpoint: str
 
 
-class Origins:
-    def __init__(self, pipeline: Pipeline, peers: Peers, held: HeldCalls) -> None:
+class CallOrigins:
+    def __init__(self, pipeline: Pipeline, peers: Peers, background: BackgroundCalls) -> None:
         self._pipeline = pipeline
         self._peers = peers
-        self._held = held
-        self._origins = BoundedDict[str, Origin](MAX_ORIGINS)
+        self._background = background
+        self._origins = BoundedDict[str, CallOrigin](MAX_ORIGINS)
         peers.handlers["start"] = self._start_here
 
-    async def remember(self, origin: Origin, task: str = "") -> str:
+    async def remember(self, origin: CallOrigin, task: str = "") -> str:
         """The key by which another replica can start a request here."""
         key = _key(origin.server, origin.caller, task or origin.profile)
         self._origins.put(key, origin)
         await self._peers.ready()
         return key
 
-    async def record_task(self, origin: Origin, task: str) -> None:
+    async def record_task(self, origin: CallOrigin, task: str) -> None:
         """Call this before the client can learn the task's id."""
         key, store, address = await self.remember(origin, task), self._pipeline.store, self._peers.address
         with suppress(StoreDown):
@@ -100,9 +105,9 @@ class Origins:
             conversation=origin.conversation,
             log_level=packet.head["logLevel"],
         )
-        call = HeldCall(origin.caller.id, send, request, pipeline.budget)
+        call = BackgroundCall(origin.caller.id, send, request, pipeline.budget)
         try:
-            self._held.keep(call, FOLLOWED_SECONDS)
+            self._background.keep(call, FOLLOWED_SECONDS)
         except Refusal as refusal:
             call.close()
             return Packet({"refusal": encode_refusal(refusal)})

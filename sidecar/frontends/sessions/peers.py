@@ -16,7 +16,7 @@ from sidecar.resources.memory import MemoryBudget, OutOfMemory, Reservation
 from sidecar.store.pubsub.bus import Bus
 from sidecar.upstream.interface import UpstreamError
 
-PATIENCE_SECONDS = 5.0  # A replica that takes longer to answer is taken to be gone.
+REPLY_SECONDS = 5.0  # A replica that takes longer to answer is taken to be gone.
 PART_BYTES = 512 * 1024
 _MAX_JOBS = 10_000
 _CONNECT_SECONDS = 1.0
@@ -86,7 +86,7 @@ class Peers:
         reply = self._awaited[key] = asyncio.Future[Packet]()
         try:
             await self._send(address, {"kind": "request", "operation": operation, "key": key}, packet)
-            async with asyncio.timeout(PATIENCE_SECONDS):
+            async with asyncio.timeout(REPLY_SECONDS):
                 return await reply
         except TimeoutError:
             raise PeerUnreachable from None
@@ -141,7 +141,7 @@ class Peers:
         receipt = self._awaited[f"{key}.part"] = asyncio.get_running_loop().create_future()
         try:
             await self._publish(address, {"kind": "part", "key": key}, part)
-            async with asyncio.timeout(PATIENCE_SECONDS):
+            async with asyncio.timeout(REPLY_SECONDS):
                 await receipt
         except TimeoutError:
             raise PeerUnreachable from None
@@ -193,7 +193,7 @@ class _Parts:
         self.pieces: list[bytes] = []
         self._memory = Reservation(budget, "(replicas)")
         self._forget = forget
-        self._timer = asyncio.get_running_loop().call_later(2 * PATIENCE_SECONDS, self.discard)
+        self._timer = asyncio.get_running_loop().call_later(2 * REPLY_SECONDS, self.discard)
 
     def add(self, piece: bytes) -> None:
         self._memory.resize(self._memory.size + len(piece))

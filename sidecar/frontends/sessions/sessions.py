@@ -6,15 +6,15 @@ from sidecar.backends import messages
 from sidecar.frontends import mcp_dispatch
 from sidecar.frontends.sessions.affinity import SessionAffinity
 from sidecar.frontends.sessions.answers import Answers
+from sidecar.frontends.sessions.background_calls import BackgroundCalls
 from sidecar.frontends.sessions.cancelling import RunningRequests
 from sidecar.frontends.sessions.client import Client, open_session, seal_session
-from sidecar.frontends.sessions.conversation import Conversation
-from sidecar.frontends.sessions.held_calls import HeldCalls
 from sidecar.frontends.sessions.listener import OpenView
 from sidecar.frontends.sessions.listeners import Listeners
 from sidecar.frontends.sessions.missed_lists import MissedLists
-from sidecar.frontends.sessions.origins import Origins
+from sidecar.frontends.sessions.origins import CallOrigins
 from sidecar.frontends.sessions.peers import Packet, Peers
+from sidecar.frontends.sessions.server_call import ServerCall
 from sidecar.frontends.sessions.settings import SessionSettings, Settings
 from sidecar.pipeline.call import Call, RequestBody
 from sidecar.pipeline.catalog import Catalog, settled
@@ -40,8 +40,8 @@ class Sessions:
         self.store, self.budget = pipeline.store, pipeline.budget
         self.peers = Peers(pipeline.bus, pipeline.budget, name)
         self.answers = Answers(self.peers)
-        self.held = HeldCalls(self.peers)
-        self.origins = Origins(pipeline, self.peers, self.held)
+        self.background = BackgroundCalls(self.peers)
+        self.origins = CallOrigins(pipeline, self.peers, self.background)
         self._settings = SessionSettings(pipeline.store, self.peers)
         self.affinity = SessionAffinity(pipeline, self._settings)
         self.listeners = Listeners(pipeline, catalog, self.peers, self._settings, self.answers)
@@ -51,8 +51,8 @@ class Sessions:
         self._settings.on_change.append(self._note_end)
         pipeline.loops.append(self.listeners.watches.sweep_forever)
         pipeline.loops.append(MissedLists(pipeline, catalog, self.peers, self.listeners).ask_forever)
-        pipeline.on_reload.append(self.held.end_unreachable)
-        pipeline.on_withdrawal.append(self.held.end_refused)
+        pipeline.on_reload.append(self.background.end_unreachable)
+        pipeline.on_withdrawal.append(self.background.end_refused)
         pipeline.on_close.append(self._close)
 
     async def serve_bodiless(self, exchange: Exchange, place: str, open_view: OpenView) -> None:
@@ -112,9 +112,9 @@ class Sessions:
 
     async def call_server(self, exchange: Exchange, call: Call, server: McpServer, client: Client) -> None:
         """`call` has the client's profile and conversation."""
-        conversation = Conversation(self, exchange, client, server)
-        call = await conversation.prepare(call, await call.body.document())
-        await mcp_dispatch.call_backend(self._pipeline, exchange, call, server, conversation.attach)
+        server_call = ServerCall(self, exchange, client, server)
+        call = await server_call.prepare(call, await call.body.document())
+        await mcp_dispatch.call_backend(self._pipeline, exchange, call, server, server_call.attach)
 
     async def check_parameter_headers(
         self, exchange: Exchange, server: McpServer, client: Client, request: Json
@@ -199,7 +199,7 @@ class Sessions:
             self.listeners.watches.end_conversation(packet.head["session"])
 
     async def _close(self) -> None:
-        self.held.close()
+        self.background.close()
         await self.listeners.watches.close()
         await self.peers.close()
 

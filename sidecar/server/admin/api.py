@@ -10,7 +10,7 @@ from sidecar.server import access
 from sidecar.server.admin import answers, blocks, changes, inputs, users
 from sidecar.server.admin.calls import CallQuery
 from sidecar.server.admin.control import Control
-from sidecar.server.admin.explain import Question
+from sidecar.server.admin.explain import ExplainQuery
 from sidecar.server.admin.keys import NewKey
 from sidecar.server.admin.reset import Reset
 from sidecar.server.router import Route
@@ -93,8 +93,8 @@ class AdminApi:
         answers.send_done(exchange, await self._control.resets.reset(exchange, wanted))
 
     async def _explain(self, exchange: Exchange) -> None:
-        question = inputs.query(exchange, Question)
-        exchange.response.send_json(await self._control.explainer.explain(exchange.snapshot, question))
+        query = inputs.query(exchange, ExplainQuery)
+        exchange.response.send_json(await self._control.explainer.explain(exchange.snapshot, query))
 
     async def _changes(self, exchange: Exchange) -> None:
         records, following = await self._control.changes.page(inputs.query(exchange, changes.ChangeQuery))

@@ -22,7 +22,7 @@ from sidecar.server.admin.blocks import KeyId
 from sidecar.store.interface import Store
 
 
-class Question(Section):
+class ExplainQuery(Section):
     user: inputs.Text
     tool: Annotated[inputs.Text, matching("[^/]+/.+", "must have the form server/tool")] | None = None
     agent: inputs.Text | None = None
@@ -36,21 +36,21 @@ class Explainer:
         self._store = store
         self._health = health
 
-    async def explain(self, snapshot: Snapshot, question: Question) -> Json:
-        if bool(question.tool) == bool(question.agent):
+    async def explain(self, snapshot: Snapshot, query: ExplainQuery) -> Json:
+        if bool(query.tool) == bool(query.agent):
             raise inputs.invalid("tool", "give either tool, as server/tool, or agent")
-        server, _, tool = (question.tool or "").partition("/")
-        target = snapshot.agents.get(question.agent) if question.agent else snapshot.servers.get(server)
-        caller = await _caller(snapshot, question)
+        server, _, tool = (query.tool or "").partition("/")
+        target = snapshot.agents.get(query.agent) if query.agent else snapshot.servers.get(server)
+        caller = await _caller(snapshot, query)
 
         if target is None:
-            name = question.agent or server
+            name = query.agent or server
             verdict, findings = (
                 False,
                 [Finding("target", name, False, "The configuration has no such target.")],
             )
         elif caller is None:
-            verdict, findings = False, _on_unknown_user(snapshot, question.user, target, tool)
+            verdict, findings = False, _on_unknown_user(snapshot, query.user, target, tool)
         else:
             verdict, findings = await self._judge(snapshot, await _call(caller, target, tool))
         because = [
@@ -96,24 +96,20 @@ class Explainer:
         return findings
 
 
-async def _caller(snapshot: Snapshot, question: Question) -> Caller | None:
-    """Of a user's keys, one that is not blocked, unless the question names one."""
+async def _caller(snapshot: Snapshot, query: ExplainQuery) -> Caller | None:
+    """Of a user's keys, one that is not blocked, unless the query names one."""
     authenticator, issuers = snapshot.authenticator, snapshot.authenticator.verifier.issuers
-    if question.issuer and question.issuer not in issuers:
+    if query.issuer and query.issuer not in issuers:
         raise inputs.invalid("issuer", "is not in the configuration")
-    found = [
-        each for each in await users.named(snapshot, question.user) if question.issuer in (None, each.issuer)
-    ]
-    if question.groups:
-        if not issuers or not authenticator.groups.keys() >= set(question.groups):
+    found = [each for each in await users.named(snapshot, query.user) if query.issuer in (None, each.issuer)]
+    if query.groups:
+        if not issuers or not authenticator.groups.keys() >= set(query.groups):
             raise inputs.invalid("groups", "must be groups of the configuration, for a caller with a token")
-        user = TokenUser(
-            question.issuer or next(iter(issuers)), question.user, question.user, question.groups
-        )
+        user = TokenUser(query.issuer or next(iter(issuers)), query.user, query.user, query.groups)
         if seen := next((each for each in found if each.issuer), None):
-            user = TokenUser(seen.issuer, seen.subject, seen.name, question.groups)
+            user = TokenUser(seen.issuer, seen.subject, seen.name, query.groups)
         found = list(filter(None, [authenticator.token_caller(user)]))
-    if key_id := question.key_id:
+    if key_id := query.key_id:
         found = [each.with_key(key_id) for each in found if each.issuer or each.key_id == key_id]
     return min(found, key=lambda each: len(snapshot.controls.blocks.on_caller(each)), default=None)
 

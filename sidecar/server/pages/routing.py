@@ -11,7 +11,7 @@ from sidecar.protocol.address import has_dot_segment
 from sidecar.protocol.refusal import Refusal
 from sidecar.server import access
 from sidecar.server.pages.rendering import FRONTEND, redirect
-from sidecar.server.pages.sessions import Sessions, admit
+from sidecar.server.pages.sessions import BrowserSessions, admit
 from sidecar.server.router import Check, Route
 
 Audience = Literal["anyone", "user or anonymous", "user", "admin", "admin: write"]
@@ -26,7 +26,7 @@ class Pages:
     """It keeps no state, so each group of pages makes its own."""
 
     def __init__(self, pipeline: Pipeline) -> None:
-        self.sessions = Sessions(pipeline)
+        self.sessions = BrowserSessions(pipeline)
         self._checks: dict[Audience, tuple[Check, ...]] = {
             "anyone": (own_host,),
             "user or anonymous": (own_host, self._user_or_anonymous),

@@ -35,7 +35,7 @@ class Session(NamedTuple):
     claims: dict[str, Any]
 
 
-class Sessions:
+class BrowserSessions:
     def __init__(self, pipeline: Pipeline) -> None:
         self._store = pipeline.store
         self._sign_outs = pipeline.records.lookup("sign-outs", max_size=_MAX_USERS)

@@ -10,7 +10,7 @@ from sidecar.protocol.refusal import Refusal
 from sidecar.server.admin import blocks, changes, inputs, users
 from sidecar.server.admin.calls import OUTCOMES, CallQuery
 from sidecar.server.admin.control import Control
-from sidecar.server.admin.explain import Question
+from sidecar.server.admin.explain import ExplainQuery
 from sidecar.server.admin.pages.frame import Frame, containing, filled, search_text
 from sidecar.server.pages.forms import read_query
 from sidecar.server.pages.paging import Page
@@ -66,8 +66,8 @@ class ListPages:
         typed, answer, refusal = filled(query), None, None
         try:
             if "tool" in query or "agent" in query:
-                question = inputs.validated(typed, Question)
-                answer = await self._control.explainer.explain(exchange.snapshot, question)
+                wanted = inputs.validated(typed, ExplainQuery)
+                answer = await self._control.explainer.explain(exchange.snapshot, wanted)
         except Refusal as error:
             refusal = error
         has_tokens = bool(exchange.snapshot.authenticator.verifier.issuers)

@@ -9,9 +9,9 @@ from sidecar.auth.authenticator import presented_key
 from sidecar.backends import messages
 from sidecar.backends.interface import Ask, McpRequest, ignore
 from sidecar.frontends.sessions import input_rounds, request_state
+from sidecar.frontends.sessions.background_calls import BackgroundCall, Follower, Subject
 from sidecar.frontends.sessions.client import Client
-from sidecar.frontends.sessions.held_calls import Follower, HeldCall, Subject
-from sidecar.frontends.sessions.origins import Origin
+from sidecar.frontends.sessions.origins import CallOrigin
 from sidecar.frontends.sessions.request_state import RequestState, StateSeal
 from sidecar.pipeline.attempt import Attempt
 from sidecar.pipeline.call import Call
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from sidecar.frontends.sessions.sessions import Sessions
 
 
-class Conversation:
+class ServerCall:
     """Call `prepare` before the call is admitted, and `attach` after. It is then the backend to use."""
 
     __slots__ = (
@@ -69,7 +69,7 @@ class Conversation:
             return await self._sessions.affinity.route(self._client, call)
         return call
 
-    def attach(self, attempt: Attempt) -> "Conversation":
+    def attach(self, attempt: Attempt) -> "ServerCall":
         self._attempt, self._backend = attempt, attempt.mcp(self._server)
         return self
 
@@ -120,9 +120,9 @@ class Conversation:
             await self._sessions.affinity.bind(self._client, self._server.name, self._endpoint_id())
         return response
 
-    def _origin(self) -> Origin:
+    def _origin(self) -> CallOrigin:
         client, caller = self._client, self._exchange.caller
-        return Origin(self._server.name, caller, client.profile, client.conversation, self._endpoint_id())
+        return CallOrigin(self._server.name, caller, client.profile, client.conversation, self._endpoint_id())
 
     def _ask(self, request: McpRequest) -> Ask:
         return request.ask or partial(self._sessions.answers.ask, self._client, _no_stream)
@@ -180,7 +180,7 @@ class Conversation:
 
     async def _send_parkable(self, request: McpRequest) -> Json:
         sessions, exchange = self._sessions, self._exchange
-        call = HeldCall(exchange.caller.id, self._backend.send_request, request, sessions.budget)
+        call = BackgroundCall(exchange.caller.id, self._backend.send_request, request, sessions.budget)
         credential = presented_key(exchange.request.headers)
         call.subject = Subject(exchange.caller, self._server.key, self._tool, credential)
         try:
@@ -190,7 +190,7 @@ class Conversation:
                 call.request_memory.resize(len(exchange.body.data) if exchange.body else 0)
                 state = RequestState(replica=sessions.peers.address, call=call.id, question=event["id"])
                 response = input_rounds.input_required({event["id"]: event}, await self._sealed(state))
-                sessions.held.park(call, event)
+                sessions.background.park(call, event)
                 self._attempt.got_reply(200)
                 return response
         finally:

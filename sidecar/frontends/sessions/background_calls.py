@@ -25,8 +25,8 @@ from sidecar.resources.memory import MemoryBudget, Reservation
 from sidecar.upstream.interface import NotCounted, UpstreamError
 
 PARKED_SECONDS = 600.0
-MAX_HELD = 2000
-MAX_HELD_PER_USER = 100
+MAX_CALLS = 2000
+MAX_CALLS_PER_USER = 100
 POLL_SECONDS = 2.0
 FOLLOWED_SECONDS = 8.0  # A call whose follower has not polled for this long is cancelled.
 _MAX_WAITING_NOTIFICATIONS = 100
@@ -51,7 +51,7 @@ class Subject(NamedTuple):
         return bool(user and user.id == self.caller.id and target and target.is_open_to(user))
 
 
-class HeldCall:
+class BackgroundCall:
     """A request to a backend in a task of its own. What the server sends waits here until it is taken."""
 
     def __init__(self, user: str, send: Send, request: McpRequest, budget: MemoryBudget) -> None:
@@ -135,11 +135,11 @@ class HeldCall:
             del self._open[key]
 
 
-class HeldCalls:
-    """The held calls of this replica, which any replica can follow with `Follower`."""
+class BackgroundCalls:
+    """The background calls of this replica, which any replica can follow with `Follower`."""
 
     def __init__(self, peers: Peers) -> None:
-        self._calls: dict[str, tuple[HeldCall, asyncio.TimerHandle]] = {}
+        self._calls: dict[str, tuple[BackgroundCall, asyncio.TimerHandle]] = {}
         self._by_user: Counter[str] = Counter()
         self._peers = peers
         peers.handlers |= {
@@ -156,21 +156,21 @@ class HeldCalls:
     def parked(self) -> int:
         return sum(bool(call.parked_at) for call, _ in self._calls.values())
 
-    def keep(self, call: HeldCall, seconds: float) -> None:
-        """Hold a call for this long from now. Refuses a new one above the bounds."""
+    def keep(self, call: BackgroundCall, seconds: float) -> None:
+        """Keep a call for this long from now. Refuses a new one above the bounds."""
         if call.id in self._calls:
             self._calls[call.id][1].cancel()
-        elif self._by_user[call.user] >= MAX_HELD_PER_USER:
-            message = f"This user has {MAX_HELD_PER_USER} calls that wait for an answer. Answer some first."
+        elif self._by_user[call.user] >= MAX_CALLS_PER_USER:
+            message = f"This user has {MAX_CALLS_PER_USER} calls that wait for an answer. Answer some first."
             raise Refusal(429, "too_many_parked_calls", message, retry_after=1)
-        elif len(self._calls) >= MAX_HELD:
+        elif len(self._calls) >= MAX_CALLS:
             message = "The gateway holds too many calls that wait for an answer. Try again shortly."
             raise Refusal(503, "overloaded", message, retry_after=1)
         else:
             self._by_user[call.user] += 1
         self._calls[call.id] = (call, asyncio.get_running_loop().call_later(seconds, self._end, call))
 
-    def park(self, call: HeldCall, question: Json) -> None:
+    def park(self, call: BackgroundCall, question: Json) -> None:
         self.keep(call, PARKED_SECONDS)
         call.parked_at = question["id"]
 
@@ -198,15 +198,15 @@ class HeldCalls:
         for call, _ in list(self._calls.values()):
             self._end(call)
 
-    def _end(self, call: HeldCall) -> None:
-        if held := self._calls.pop(call.id, None):
-            held[1].cancel()
+    def _end(self, call: BackgroundCall) -> None:
+        if kept := self._calls.pop(call.id, None):
+            kept[1].cancel()
             self._by_user -= Counter([call.user])
         call.close()
 
-    def _find(self, packet: Packet) -> HeldCall | None:
-        held = self._calls.get(packet.head["call"])
-        return held[0] if held and held[0].user == packet.head["user"] else None
+    def _find(self, packet: Packet) -> BackgroundCall | None:
+        kept = self._calls.get(packet.head["call"])
+        return kept[0] if kept and kept[0].user == packet.head["user"] else None
 
     async def _resume(self, packet: Packet) -> Packet:
         """Only one retry can resume a call from each question."""

@@ -14,7 +14,7 @@ TICK_SECONDS = 0.25
 _TICKS_PER_CLEANUP = 120
 
 
-class EndpointUpkeep:
+class EndpointRefresh:
     def __init__(self, health: HealthTracker, records: Records) -> None:
         self._health = health
         self._shared = SharedAddresses(records)
