@@ -1,23 +1,26 @@
 """What must hold after a soak. Each check returns what it saw, and the problems among that."""
 
+import math
 import re
 from collections import Counter
 from statistics import median
 
-from benchmarks.soak.plan import LIMITS
+from benchmarks.soak.losses import every_loss_has_its_fault
+from benchmarks.soak.plan import LIMITS, RECOVERY_SECONDS
 
 MB = 10**6
 ALLOWED_GROWTH = 2 * MB
-# Connections to Redis are opened on demand and kept, up to the default `poolSize`.
-ALLOWED_DESCRIPTORS = 8
-# Sharing is promised to resume this soon after Redis answers again.
-RECOVERY_SECONDS = 5
+# Connections to Redis are opened on demand and kept, up to the default `poolSize` for limits,
+# as many for records, and one for the bus.
+ALLOWED_DESCRIPTORS = 17
 WINDOW_SECONDS = {"requestsPerSecond": 1, "requestsPerMinute": 60}
 
 
 def no_call_ran_twice(records):
     runs = Counter(run.mark for run in records.runs)
     problems = [f"{mark} ran {times} times" for mark, times in runs.items() if times > 1]
+    answers = Counter(call.mark for call in records.calls if call.outcome == "answered")
+    problems += [f"{mark} was answered {times} times" for mark, times in answers.items() if times > 1]
     for call in records.calls:
         if call.outcome == "answered" and not runs[call.mark]:
             problems.append(f"answered, but in no journal: {call}")
@@ -30,6 +33,43 @@ def no_reply_went_astray(records):
     echoes = sum(call.echoes for call in records.calls)
     problems = [f"got what was not its own: {call}" for call in records.calls if call.stray]
     return f"{echoes:,} results and events bore their caller's mark, user, session and id", problems
+
+
+def each_call_bore_its_own_token(records):
+    calls = {call.mark: call for call in records.calls}
+    problems = []
+    for run in records.runs:
+        call = calls[run.mark]
+        if run.token_owner != (call.user if call.target == "private" else ""):
+            problems.append(f"bore the token of {run.token_owner or 'nobody'}: {call}")
+    if not (with_token := sum(bool(run.token_owner) for run in records.runs)):
+        problems.append("no call bore a token, so none was tested")
+    return f"{with_token:,} runs with a user's token", problems
+
+
+def only_approved_calls_ran(records):
+    """That each ran at most once is `no_call_ran_twice`, since racing calls share their mark."""
+    approved = {each.mark: each.sent for each in records.decisions if each.verdict == "approve"}
+    calls = [call for call in records.calls if call.kind == "approval"]
+    ran = {call.mark for call in calls} & records.arrivals.keys()
+    problems = [
+        f"{mark} ran with no approval"
+        for mark in sorted(ran)
+        if records.arrivals[mark] < approved.get(mark, math.inf)
+    ]
+    if not ran:
+        problems.append("no approved call ran, so none was tested")
+    denied = len(records.decisions) - len(approved)
+    return (
+        f"{len(calls):,} calls, {len(approved):,} approvals, {denied:,} denials, {len(ran):,} runs",
+        problems,
+    )
+
+
+def the_released_replica_took_part(records):
+    """The other checks cover its calls."""
+    problems = [] if records.released_requests else ["it got no request, so it was not tested"]
+    return f"{records.released_requests:,} requests", problems
 
 
 def no_limit_was_passed(records):
@@ -124,8 +164,12 @@ def no_replica_logged_a_bug(records):
 CHECKS = [
     no_call_ran_twice,
     no_reply_went_astray,
+    each_call_bore_its_own_token,
+    only_approved_calls_ran,
+    the_released_replica_took_part,
     no_limit_was_passed,
     calls_fail_only_in_faults,
+    every_loss_has_its_fault,
     every_slot_came_back,
     footprint_is_flat,
     no_replica_logged_a_bug,

@@ -11,8 +11,9 @@ import redis
 
 from benchmarks.relay_memory import memory
 from benchmarks.soak.endpoint_drills import EndpointProcess
-from benchmarks.soak.plan import PATHS, gateway_config
+from benchmarks.soak.plan import PATHS, WORKLOAD_TARGET, gateway_config, released_config
 from benchmarks.soak.records import Footprint, Run
+from tests.release.support.versions import CURRENT, RELEASED
 from tests.support.monitoring import Scraped
 from tests.support.processes import GatewayProcess, ServerProcess, running
 from tests.support.redis_server import RedisServer
@@ -44,13 +45,15 @@ class Replica(GatewayProcess):
 
 
 class Fleet:
-    def __init__(self):
+    def __init__(self, issuer_url):
         self.redis = RedisServer()
-        self.targets = [TargetProcess(name) for name in PATHS]
+        self.targets = [TargetProcess(name) for name in (*PATHS, WORKLOAD_TARGET)]
         self.endpoints = [EndpointProcess() for _ in range(3)]
         urls = {target.name: target.url for target in self.targets}
-        config = gateway_config(self.redis.url, urls, [each.url for each in self.endpoints])
-        self.replicas = [Replica(config) for _ in range(3)]
+        config = gateway_config(self.redis.url, urls, [each.url for each in self.endpoints], issuer_url)
+        self.replicas = [Replica(config, env=CURRENT.variables) for _ in range(3)]
+        self.replica_urls = {f"replica {number}": each.url for number, each in enumerate(self.replicas, 1)}
+        self.released = RELEASED.gateway(released_config(self.redis.url, urls))
         # The first replica is left alone, so that its footprint tells of the whole run.
         self.steady = self.replicas[0]
         self.victims = {"redis": self.redis, "replica 2": self.replicas[1], "replica 3": self.replicas[2]}
@@ -58,7 +61,7 @@ class Fleet:
 
     @contextmanager
     def running(self):
-        with running(self.redis, *self.targets, *self.endpoints), running(*self.replicas):
+        with running(self.redis, *self.targets, *self.endpoints), running(*self.replicas, self.released):
             yield self
 
     def footprint(self):
@@ -89,4 +92,4 @@ class Fleet:
 
     def runs(self):
         lines = (line.split() for target in self.targets for line in target.journal.read_text().splitlines())
-        return [Run(mark, float(arrived)) for mark, arrived in lines]
+        return [Run(mark, float(arrived), *owner) for mark, arrived, *owner in lines]

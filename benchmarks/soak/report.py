@@ -5,7 +5,7 @@ from collections import Counter
 
 from benchmarks.soak.checks import CHECKS
 
-OUTCOMES = ("answered", "limited", "cancelled", "failed")
+OUTCOMES = ("answered", "limited", "held", "cancelled", "failed")
 PROBLEMS_SHOWN = 5
 
 

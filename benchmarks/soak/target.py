@@ -11,7 +11,9 @@ from aiohttp import web
 
 SESSION = "Mcp-Session-Id"
 USER = "X-Sidecar-User"
+PRIVATE = "/private"
 PROGRESS_SECONDS = 0.2
+FORM = {"message": "Which call?", "requestedSchema": {"type": "object", "properties": {}}}
 
 
 class Target:
@@ -19,9 +21,12 @@ class Target:
         self._journal = journal
         self._keeps_sessions = keeps_sessions
         self._owners = {}
+        self._questions = {}
 
     async def serve(self, request):
         message = await request.json() if request.method == "POST" else {}
+        if request.path == PRIVATE and not _token_owner(request):
+            return web.Response(status=401, headers={"WWW-Authenticate": "Bearer"})
         if message.get("method") == "initialize":
             return self._initialize(request, message)
         if self._keeps_sessions and request.headers.get(SESSION) not in self._owners:
@@ -29,14 +34,24 @@ class Target:
         match request.method, message.get("method"):
             case "DELETE", _:
                 del self._owners[request.headers[SESSION]]
+            case "GET", _ if "X-Mark" not in request.headers:
+                return web.Response(status=405)
             case "GET", _:
                 return await self._stream(request, request.headers["X-Mark"], seconds=3600, token=None)
             case _, "tools/list":
-                return web.json_response(_result(message, {"tools": [{"name": "work", "inputSchema": {}}]}))
+                tools = [{"name": name, "inputSchema": {}} for name in ("work", "ask", "deploy")]
+                return web.json_response(_result(message, {"tools": tools}))
+            case _, "tools/call" if message["params"]["name"] == "ask":
+                return await self._ask(request, message, **message["params"]["arguments"])
             case _, "tools/call":
                 return await self._work(request, message, **message["params"]["arguments"])
             case _, "message/send" | "message/stream":
                 return await self._work(request, message, **message["params"]["metadata"])
+            case _, None if (waiter := self._questions.get(message.get("id"))) and not waiter.done():
+                waiter.set_result(message.get("result", {}).get("content", {}).get("mark"))
+            case _, str() if "id" in message:
+                error = {"code": -32601, "message": "Method not found"}
+                return web.json_response({"jsonrpc": "2.0", "id": message["id"], "error": error})
         return web.Response(status=202)
 
     def _initialize(self, request, message):
@@ -48,12 +63,30 @@ class Target:
         return web.json_response(_result(message, description), headers=headers)
 
     async def _work(self, request, message, mark, seconds, streamed):
-        self._journal.write(f"{mark} {time.time()}\n")
+        self._note(request, mark)
         if streamed:
             token = message["params"]["_meta"]["progressToken"]
             return await self._stream(request, mark, seconds, token, message)
         await asyncio.sleep(seconds)
         return web.json_response(_result(message, self._echo(request, mark)))
+
+    async def _ask(self, request, message, mark):
+        """The result echoes the mark in the client's answer, so another call's answer would show."""
+        self._note(request, mark)
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        key = secrets.token_hex(8)
+        answer = self._questions[key] = asyncio.Future()
+        try:
+            with suppress(ConnectionError):
+                await response.prepare(request)
+                await response.write(_event({"id": key, "method": "elicitation/create", "params": FORM}))
+                await response.write_eof(_event(_result(message, self._echo(request, await answer))))
+        finally:
+            del self._questions[key]
+        return response
+
+    def _note(self, request, mark):
+        self._journal.write(f"{mark} {time.time()} {_token_owner(request)}\n")
 
     async def _stream(self, request, mark, seconds, token, question=None):
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
@@ -73,6 +106,12 @@ class Target:
         return {"echo": {"mark": mark, "user": user, "sessionOwner": owner, "at": time.time()}}
 
 
+def _token_owner(request):
+    """The issuer's tokens are `USER:EXPIRY`. One that has expired is nobody's."""
+    user, _, expiry = request.headers.get("Authorization", "").removeprefix("Bearer ").partition(":")
+    return user if expiry and float(expiry) > time.time() else ""
+
+
 def _result(question, value):
     return {"jsonrpc": "2.0", "id": question["id"], "result": value}
 
@@ -86,5 +125,5 @@ if __name__ == "__main__":
     # Each line reaches the kernel at once, so a kill cannot lose it.
     with open(path, "a", buffering=1) as journal:
         app = web.Application()
-        app.router.add_route("*", "/rpc", Target(journal, keeps_sessions=name == "stateful").serve)
+        app.router.add_route("*", "/{server}", Target(journal, keeps_sessions=name == "stateful").serve)
         web.run_app(app, host="127.0.0.1", port=int(port), handler_cancellation=True, access_log=None)

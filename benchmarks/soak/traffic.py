@@ -1,31 +1,32 @@
 """Callers of every kind, arriving at random and hanging up at random."""
 
 import asyncio
-import itertools
-import json
 import time
+from collections import Counter
 from contextlib import suppress
 
 import aiohttp
 
+from benchmarks.soak import replies
 from benchmarks.soak.plan import CALLS_PER_SECOND, GROUP_OF, PATHS, key_of
 from benchmarks.soak.records import Call
 from tests.support import rpc
 
 SESSION = "Mcp-Session-Id"
-RATE_LIMITED = -31429
 # Longer than a slot's lease, which must therefore be renewed.
 LONG_CALL_SECONDS = 25
 PATIENCE = 20
 
 
 class Traffic:
-    def __init__(self, http, replica_urls, random):
-        self.calls = []
+    """`replica_urls` may change while it runs."""
+
+    def __init__(self, http, replica_urls, random, notes):
+        self.requests = Counter()  # By the replica's URL.
+        self._notes = notes
         self._http = http
         self._replica_urls = replica_urls
         self._random = random
-        self._marks = itertools.count()
         self._ends = 0
 
     async def run(self, seconds):
@@ -94,15 +95,15 @@ class Traffic:
         return call
 
     def _begin(self, kind, user, target):
-        self.calls.append(Call(f"m{next(self._marks)}", kind, user, target, time.time()))
-        return self.calls[-1]
+        self._notes.calls.append(Call(self._notes.mark(), kind, user, target, time.time()))
+        return self._notes.calls[-1]
 
     async def _send(self, call, method, path, headers, message, hangs_up, patience=PATIENCE):
         try:
             async with asyncio.timeout(hangs_up or patience):
                 async with self._request(call.user, method, path, headers, message) as response:
-                    async for reply in _messages(response):
-                        _note(call, reply, message and message["id"])
+                    async for reply in replies.messages(response):
+                        replies.note(call, reply, message and message["id"])
         except TimeoutError:
             call.outcome, call.error = ("cancelled", "") if hangs_up else ("unanswered", "it hung")
         except aiohttp.ClientError as error:
@@ -111,8 +112,9 @@ class Traffic:
 
     def _request(self, user, method, path, headers, message):
         own = {"Authorization": f"Bearer {key_of(user)}", "Accept": "application/json, text/event-stream"}
-        url = self._random.choice(self._replica_urls) + path
-        return self._http.request(method, url, headers=own | headers, json=message)
+        url = self._random.choice(self._replica_urls)
+        self.requests[url] += 1
+        return self._http.request(method, url + path, headers=own | headers, json=message)
 
 
 def _tool(name):
@@ -121,33 +123,3 @@ def _tool(name):
 
 def _agent_message(order):
     return rpc.request("message/stream" if order["streamed"] else "message/send", {"metadata": order})
-
-
-async def _messages(response):
-    if response.content_type == "text/event-stream":
-        async for line in response.content:
-            if line.startswith(b"data:"):
-                yield json.loads(line[5:])
-    elif response.content_type == "application/json":
-        yield json.loads(await response.read())
-    elif not response.ok:
-        yield {"error": {"code": response.status, "message": await response.text()}}
-
-
-def _note(call, reply, number):
-    if error := reply.get("error"):
-        call.outcome = "limited" if error["code"] == RATE_LIMITED else "failed"
-        call.error = error["message"]
-        if reply.get("id") not in (number, None):
-            call.stray = reply
-        return
-    body = reply.get("result") or reply.get("params", {})
-    echo = body.get("echo", {})
-    addressee = (*map(echo.get, ("mark", "user", "sessionOwner")), reply.get("id", body.get("progressToken")))
-    if addressee != (call.mark, call.user, call.user, number):
-        call.stray = reply
-        return
-    call.echoes += 1
-    call.last_echo = echo["at"]
-    if "result" in reply:
-        call.outcome = "answered"
