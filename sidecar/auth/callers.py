@@ -109,7 +109,8 @@ class Caller:
     def with_token(self, key_id: str, claims: Mapping[str, Any], subject: SubjectToken = None) -> "Caller":
         """The same user, presenting a token with these verified claims."""
         caller = copy.copy(self)
-        caller.key_id, caller._claims, caller._subject_token = key_id, orjson.dumps(claims), subject
+        caller.key_id, caller._subject_token = key_id, subject
+        caller._claims = bytes(memoryview(orjson.dumps(claims)))  # Not orjson's buffer, of 4 KiB at least.
         return caller
 
     @property

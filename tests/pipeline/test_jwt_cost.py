@@ -1,11 +1,13 @@
 """The work that a bad token can cause is bounded. `benchmarks/bad_tokens.py` measures it."""
 
+import tracemalloc
 from types import SimpleNamespace
 
 import jwt
 import pytest
 
 from sidecar.auth import jws, key_set, tokens
+from sidecar.auth.callers import Caller
 from tests.support.issuer import SigningKey
 
 
@@ -100,3 +102,14 @@ async def test_the_caches_are_bounded_and_hold_no_token(gateway, issuer, monkeyp
     for cache in (verifier._verified, verifier.issuers[issuer.url].keys._checked):
         assert len(cache) <= 4
         assert {len(key) for key in cache} == {32}
+
+
+def test_a_cached_token_with_few_claims_takes_little_memory():
+    user = Caller("user", "carol", [])
+    tracemalloc.start()
+    try:
+        cached = [user.with_token("id", {"sub": "carol"}) for _ in range(100)]
+        size, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert size / len(cached) < 1024
