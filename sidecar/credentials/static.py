@@ -11,6 +11,7 @@ from sidecar.protocol.refusal import BadGateway, Refusal
 from sidecar.upstream.interface import NotCounted, Reply, Request, Upstream
 
 _PARAMETER = re.compile(r'(?<![\w-])([\w-]+) *= *(?:"((?:[^"\\]|\\.)*)"|([^\s,]*))')
+_ESCAPED = re.compile(r"\\(.)")
 _MAX_CHALLENGE = 8192
 
 
@@ -94,7 +95,8 @@ class Credentials:
 
 def challenge_parameters(headers: Headers) -> dict[str, str]:
     text = ", ".join(headers.getall("WWW-Authenticate", ()))[:_MAX_CHALLENGE]
-    return {name.lower(): quoted or bare for name, quoted, bare in _PARAMETER.findall(text)}
+    found = _PARAMETER.findall(text)
+    return {name.lower(): _ESCAPED.sub(r"\1", quoted) or bare for name, quoted, bare in found}
 
 
 def lacks_scope(status: int, headers: Headers) -> bool:

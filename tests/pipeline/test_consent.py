@@ -109,6 +109,7 @@ async def test_one_users_stale_credential_does_not_count_against_the_server(gate
         ('scope="read", error_description="had scope=\\"none\\""', ["read"], "&scopes=read"),
         ('resource_metadata="https://a.example/?scope=x", scope="read"', ["read"], "&scopes=read"),
         ('granted-scope="read"', [], ""),
+        ('scope="files\\/read"', ["files/read"], "&scopes=files%2Fread"),
     ],
 )
 async def test_a_missing_scope_is_named(gateway, target, parameters, scopes, query):
