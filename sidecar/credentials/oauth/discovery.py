@@ -283,9 +283,10 @@ def _is_same_issuer(named: str, asked: str) -> bool:
 
 def _parse(link: str) -> TargetUrl | None:
     try:
-        return TargetUrl(link) if _is_plain_url(link) else None
+        url = TargetUrl(link) if _is_plain_url(link) else None
     except ValueError:
         return None
+    return url if url and url.host else None
 
 
 def _texts(value: object) -> tuple[str, ...]:
