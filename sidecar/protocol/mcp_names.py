@@ -65,7 +65,8 @@ class ServerNames:
         if own_uri.startswith(APP_SCHEME):  # Hosts know an app by its scheme.
             return f"{APP_SCHEME}{self.label}+{own_uri.removeprefix(APP_SCHEME)}"
         if own_uri.startswith(_WEB_SCHEMES):  # A client may also fetch these itself.
-            return f"{own_uri}{'' if '#' in own_uri else '#'}{_WEB_MARK}{self.label}"
+            is_in_fragment = "#" in own_uri and not own_uri.endswith("#")  # `split_uri` takes one # away.
+            return f"{own_uri}{'' if is_in_fragment else '#'}{_WEB_MARK}{self.label}"
         return f"{self.label}+{own_uri}"
 
     def _cut(self, name: str) -> str:
