@@ -45,7 +45,9 @@ class LocalLimiter:
         exhausted = tightest = None
         min_remaining, tightest_reset = math.inf, 0
         for scope, cost in limit_request.costs:
-            row = self.window_counts(scope.key, second)
+            row = self.counts_by_scope.get(scope.key)
+            if row is None or row[UPDATED_AT] < second:
+                row = self.window_counts(scope.key, second)
             increments.append((row, cost))
             for measure, limit in scope.bounds:
                 if measure == SLOTS:

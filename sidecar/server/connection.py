@@ -9,9 +9,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
-from typing import Any
+from typing import Any, cast
 
 from aiohttp import EMPTY_PAYLOAD, StreamReader, web
+from aiohttp.http import RawRequestMessage
 
 from sidecar.pipeline.errors import internal_error
 from sidecar.protocol import jsonrpc
@@ -53,6 +54,7 @@ class DownstreamConnection(web.RequestHandler):
         "_unread",
         "closes_after_reply",
         "is_serving",
+        "peer",
         "waiting_since",
     )
 
@@ -66,6 +68,7 @@ class DownstreamConnection(web.RequestHandler):
             auto_decompress=False,
             max_field_size=_MAX_HEADER_BYTES,
         )
+        self.peer = ""  # The address of the other end.
         self.is_serving = False
         self.closes_after_reply = False
         self.waiting_since: float | None = loop.time()  # For the rest of a request's headers.
@@ -95,6 +98,11 @@ class DownstreamConnection(web.RequestHandler):
             self.force_close()
         else:
             self._close_with(too_many_connections())
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        if address := self.peername:
+            self.peer = address if isinstance(address, str) else address[0]
 
     def connection_lost(self, exc: BaseException | None) -> None:
         self._last_body = EMPTY_PAYLOAD  # It refers back to this connection.
@@ -181,6 +189,11 @@ class DownstreamConnection(web.RequestHandler):
         if self._has_received:  # A connection that never sent a byte, such as a TCP check, is no request.
             self._log(record)
         return Headers({"Content-Type": "application/json", "X-Request-Id": record.request_id}), body
+
+
+def parts_of(request: web.BaseRequest) -> tuple[DownstreamConnection, RawRequestMessage, StreamReader]:
+    """Its connection, head and body. Its own properties are slow on first use, because they cache."""
+    return cast(DownstreamConnection, request._protocol), request._message, request._payload
 
 
 def _malformed(status: int) -> Refusal:

@@ -6,14 +6,13 @@ import socket
 import struct
 from collections import deque
 from http import HTTPStatus
-from typing import cast
 
 from aiohttp import HttpVersion11, web
 
 from sidecar.protocol.headers import CONTENT_LENGTH, Headers, encode_head
 from sidecar.protocol.refusal import Refusal
 from sidecar.resources import pacing
-from sidecar.server.connection import DownstreamConnection
+from sidecar.server.connection import parts_of
 
 _STATUS_LINES = {status.value: f"HTTP/1.1 {status.value} {status.phrase}" for status in HTTPStatus}
 _UNFIT_FOR_PHRASE = re.compile(r"[^ -~]")
@@ -57,15 +56,15 @@ class HttpDownstream:
         "_stopping",
         "connection",
         "has_ended",
+        "request_head",
         "sent",
     )
 
     def __init__(self, request: web.BaseRequest, body_seconds: float, stopping: asyncio.Event) -> None:
         self.sent = 0
         self.has_ended = False
-        self.connection = cast(DownstreamConnection, request.protocol)
+        self.connection, self.request_head, self._content = parts_of(request)
         self._request = request
-        self._content = request.content
         self._body_seconds = body_seconds
         self._body_deadline = 0.0
         self._stopping = stopping
@@ -94,7 +93,7 @@ class HttpDownstream:
                 return content.read_nowait()
             if not self._body_deadline:
                 self._body_deadline = asyncio.get_running_loop().time() + self._body_seconds
-                if self._request.headers.get("Expect", "").lower() == "100-continue":
+                if self.request_head.headers.get("Expect", "").lower() == "100-continue":
                     self._send(b"HTTP/1.1 100 Continue\r\n\r\n")
             async with asyncio.timeout_at(self._body_deadline):
                 return await content.readany()
@@ -107,7 +106,7 @@ class HttpDownstream:
             raise Refusal(400, "malformed", "The request's body is not framed as its headers say.") from None
 
     def reply(self, status: int, headers: Headers, body: bytes, phrase: str = "") -> None:
-        if self._request.method == "HEAD" or status in _NO_BODY:
+        if self.request_head.method == "HEAD" or status in _NO_BODY:
             body = b""
         else:
             headers[CONTENT_LENGTH] = str(len(body))
@@ -116,9 +115,9 @@ class HttpDownstream:
         self.has_ended = True
 
     def begin(self, status: int, headers: Headers) -> None:
-        has_body = self._request.method != "HEAD" and status not in _NO_BODY
+        has_body = self.request_head.method != "HEAD" and status not in _NO_BODY
         if has_body and "Content-Length" not in headers:
-            self._is_chunked = self._request.version >= HttpVersion11
+            self._is_chunked = self.request_head.version >= HttpVersion11
             self._ends_by_closing = not self._is_chunked
         if self._is_chunked:
             headers["Transfer-Encoding"] = "chunked"
@@ -157,8 +156,8 @@ class HttpDownstream:
             transport.close()
 
     def _head(self, status: int, headers: Headers, phrase: str = "") -> bytes:
-        request = self._request
-        is_reusable = request.keep_alive and request.version >= HttpVersion11 and self._content.is_eof()
+        request = self.request_head
+        is_reusable = not request.should_close and request.version >= HttpVersion11 and self._content.is_eof()
         self._keeps_alive = is_reusable and not self._stopping.is_set()
         if not self._keeps_alive:
             headers["Connection"] = "close"

@@ -19,7 +19,7 @@ from sidecar.server.tls import TlsLayer, handshake_warning
 
 __all__ = ["CannotListen", "Listener"]
 
-Handler = Callable[[web.BaseRequest, HttpDownstream], Awaitable[None]]
+Handler = Callable[[HttpDownstream], Awaitable[None]]
 
 _DRAIN_SECONDS = 1.0
 _NEXT_REQUEST_SECONDS = 0.25
@@ -122,7 +122,7 @@ class Listener(web.Server):
         connection.begin_request()
         self.table.begin_request(connection)
         try:
-            await self._handler(request, downstream)
+            await self._handler(downstream)
             if downstream.is_backed_up:  # Or a client that pipelines and never reads would pile up replies.
                 await downstream.drain()
         finally:

@@ -6,7 +6,6 @@ import ssl
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-from aiohttp import web
 from pydantic.alias_generators import to_camel
 
 from sidecar.auth.controls import Controls
@@ -238,11 +237,11 @@ class Replica:
     async def _measure_load_forever(self) -> None:
         await self.load.measure_forever(self.metrics.loop_lag.observe)
 
-    def _serve(self, request: web.BaseRequest, downstream: HttpDownstream) -> Awaitable[None]:
-        return self._router.serve(request, downstream)
+    def _serve(self, downstream: HttpDownstream) -> Awaitable[None]:
+        return self._router.serve(downstream)
 
-    def _serve_metrics_port(self, request: web.BaseRequest, downstream: HttpDownstream) -> Awaitable[None]:
-        return self._metrics_router.serve(request, downstream)
+    def _serve_metrics_port(self, downstream: HttpDownstream) -> Awaitable[None]:
+        return self._metrics_router.serve(downstream)
 
     def _log_unrouted(self, record: RequestRecord) -> None:
         if self.snapshot.config.access_log:

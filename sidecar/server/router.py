@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from aiohttp import web
+from aiohttp.http import RawRequestMessage
 
 from sidecar.auth.policy import Denial
 from sidecar.pipeline.exchange import ClientRequest, Exchange, Frontend
@@ -64,13 +64,13 @@ class Router:
         self._trusted_proxies = snapshot.config.trusted_proxies
         self._known: dict[tuple[str, str], _Match] = {}  # By method and path. It is emptied when full.
 
-    def serve(self, http_request: web.BaseRequest, downstream: HttpDownstream) -> Awaitable[None]:
+    def serve(self, downstream: HttpDownstream) -> Awaitable[None]:
         meter = Meter(self._shedding.load)
-        return meter.run(self._serve(http_request, downstream, meter))
+        return meter.run(self._serve(downstream, meter))
 
-    async def _serve(self, http_request: web.BaseRequest, downstream: HttpDownstream, meter: Meter) -> None:
+    async def _serve(self, downstream: HttpDownstream, meter: Meter) -> None:
         shedding, connection = self._shedding, downstream.connection
-        request = self._read_head(http_request)
+        request = self._read_head(downstream.request_head, connection.peer)
         known = self._known.get((request.method, request.path))
         route, parameters, method, target = known or self._learn(request)
         exchange = Exchange(request, downstream, route.frontend, self._snapshot, self._pipeline.budget)
@@ -91,9 +91,9 @@ class Router:
             await admit(exchange, meter, connection)
             await route.handler(exchange, *parameters)
 
-    def _read_head(self, request: web.BaseRequest) -> ClientRequest:
-        if not (path_qs := request.raw_path).startswith("/"):
-            path_qs = request.rel_url.raw_path_qs
+    def _read_head(self, head: RawRequestMessage, peer: str) -> ClientRequest:
+        if not (path_qs := head.path).startswith("/"):
+            path_qs = (head.url.relative() if head.url.absolute else head.url).raw_path_qs
         path, _, query = path_qs.partition("#")[0].partition("?")
         public_path = self._snapshot.public_path
         if public_path and path.startswith(f"{public_path}/"):  # An Ingress may not have stripped it.
@@ -101,9 +101,8 @@ class Router:
             root = inner.split("/")[1]
             if root in _ROOTS or (root in _PAGE_ROOTS and not self._names_target(path)):
                 path = inner
-        peer, headers = request.remote or "", request.headers
-        client = client_address(peer, headers, self._trusted_proxies)
-        return ClientRequest(request.method, path, query, headers, peer, client)
+        client = client_address(peer, head.headers, self._trusted_proxies)
+        return ClientRequest(head.method, path, query, head.headers, peer, client)
 
     def _names_target(self, path: str) -> bool:
         """Under the prefix /mcp, a server that is named `console` keeps its path /mcp/console."""

@@ -2,6 +2,7 @@
 
 import pytest
 
+from sidecar.server import router
 from tests.support.gateway import AGENT, BOB, SERVER
 from tests.support.refusals import assert_envelope, assert_rpc_refusal
 
@@ -124,3 +125,13 @@ async def test_the_public_urls_path_may_or_may_not_be_stripped_in_front(start_ga
     await gateway.call(f"/tools{SERVER}")
     await gateway.call(SERVER)
     assert target.paths == ["/mcp", "/mcp"]
+
+
+async def test_invented_paths_do_not_grow_the_table_of_known_paths(gateway, monkeypatch):
+    monkeypatch.setattr(router, "_MAX_KNOWN_PATHS", 3)
+    for path in [*(f"/nowhere/{number}" for number in range(7)), "/" + "long" * 100]:
+        assert (await gateway.get(path)).status == 404
+
+    known = gateway.replica._router._known
+    assert 0 < len(known) <= 3
+    assert not any("long" in path for _, path in known)
