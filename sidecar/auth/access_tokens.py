@@ -58,7 +58,9 @@ class AccessTokens:
             raise invalid("its sign-in has ended")
         if not is_for_clients(path):
             message = (
-                "A client's access token opens only servers and agents. Use a key, or sign in at /console."
+                "A client's access token opens only servers and agents. In a browser, sign in at /console. "
+                "From a script, send an API key, or the provider's own token if the gateway's jwt lists it. "
+                "To decide approvals, the key must be one from the configuration."
             )
             raise Refusal(403, "forbidden", message)
         if token.route and token.route != route_of(path):

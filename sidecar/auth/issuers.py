@@ -74,7 +74,7 @@ class Issuer:
 
         If `login` alone had it, an issuer added there later would take over what its users have stored.
         """
-        return f"jwt:{subject}" if self._has_short_ids else f"jwt@{quote(self.name, safe='')}:{subject}"
+        return f"jwt:{subject}" if self._has_short_ids else long_id(self.name, subject)
 
     def _groups_of(self, claims: Claims) -> list[Group]:
         claim = self.settings.groups_claim
@@ -133,6 +133,11 @@ class JwtIssuer(Issuer):
             for root in roots
             if f"{audience}/".startswith(f"{root}/")
         )
+
+
+def long_id(issuer: str, subject: str) -> str:
+    """The form of a caller's id that names the issuer."""
+    return f"jwt@{quote(issuer, safe='')}:{subject}"
 
 
 def _issuer_names(config: Config) -> list[str]:

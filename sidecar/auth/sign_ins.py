@@ -43,7 +43,7 @@ class SignIn(NamedTuple):
     family: str = ""  # The same in every token, which proves that an old one was really issued.
     current: str = ""
     previous: str = ""
-    refreshing_until: float = 0  # Until then, one replica is asking the provider.
+    claim: str = ""  # Set, and changing, while a replica asks the provider.
 
 
 class SignIns:

@@ -15,5 +15,5 @@ class LoginConfig(ClaimsConfig):
     """Scopes to ask the provider for."""
     allow_private_client_ids: bool = False
     """Fetch clients' metadata documents from private addresses too."""
-    redirect_schemes: Listed[Name] = ("cursor", "vscode", "vscode-insiders", "windsurf", "*.*")
-    """Patterns for the applications' own URI schemes that a client may redirect to."""
+    redirect_schemes: Listed[Name] = ()
+    """Patterns for the applications' own URI schemes that a client may redirect to, such as `cursor`."""

@@ -435,19 +435,27 @@ async def test_a_registration_names_its_scopes_if_the_issuer_lets_it(start, issu
     assert issuer.arrivals[issuer.paths.index("/register")].json["scope"] == "read write"
 
 
-async def test_the_log_names_configured_issuers_that_could_be_mixed_up(
-    start, server, issuer, start_target, caplog
+@pytest.mark.parametrize("remedy", ["tracker", "other", "remove"])
+async def test_two_issuers_with_no_iss_never_share_the_callback(
+    start, server, issuer, start_target, start_gateway, remedy
 ):
-    issuers = {"tracker": issuer, "other": await start_target(FakeIssuer)}
+    issuers = {"tracker": issuer, "twin": issuer, "other": await start_target(FakeIssuer)}
     entries = {
         name: {"url": f"{server.url}/mcp", "oauth": CLIENT | {"issuer": each.url}}
         for name, each in issuers.items()
     }
-    gateway, _ = await start(mcpServers=entries)
-    for name in issuers:
-        assert "ownCallback" not in caplog.text
-        assert (await gateway.get(f"/connect/{name}")).status == 303
-    assert "ownCallback" in caplog.text
+    entries["twin"]["oauth"]["clientId"] = "twin"
+    here, there = fleet = await start(mcpServers=entries)
+    assert (await here.get(LINK)).status == 303
+    refused = await there.get("/connect/other")
+    assert (refused.status, "oauth.ownCallback" in refused.text) == (502, True)
+    assert [(await there.get(link)).status for link in (LINK, "/connect/twin")] == [303, 303]
+
+    for name in ["other"] if remedy == "other" else ["tracker", "twin"]:
+        entries[name]["oauth"]["ownCallback"] = True
+    servers = {"other": entries["other"]} if remedy == "remove" else entries
+    changed = await start_gateway(**fleet.keys | {"mcpServers": servers})
+    assert (await changed.get("/connect/other")).status == 303
 
 
 async def test_servers_share_no_registration_and_none_can_fill_the_store(

@@ -170,6 +170,20 @@ async def test_a_grant_does_not_pass_to_the_same_subject_of_another_issuer(
     assert await outcome(gateway, key=token) == "mcp_consent_required"
 
 
+async def test_a_grant_stays_with_its_user_when_their_issuer_changes_its_place(
+    start_gateway, issuer, provider, target
+):
+    gateway, token = await start_gateway(**settings(jwt=issuer.config)), issuer.token(sub="carol")
+    await connect(gateway, provider, "carol", kind="jwt")
+    gateway.reload(
+        target.url, **settings(jwt=[issuer.config | {"issuer": "https://other.test"}, issuer.config])
+    )
+    assert await outcome(gateway, key=token) == "carol"
+    assert (await gateway.request("DELETE", "/connect/search", key=token)).status == 204
+    gateway.reload(target.url, **settings(jwt=issuer.config))
+    assert await outcome(gateway, key=token) == "mcp_consent_required"
+
+
 @pytest.mark.parametrize("path", ROUTES)
 async def test_a_grant_that_the_issuer_has_revoked_brings_the_link_again(gateway, provider, clock, path):
     await connect(gateway, provider)

@@ -292,6 +292,19 @@ class TestAfterAFlush:
         assert [(await account(each)).state for each in fleet] == ["not_connected"] * 3
         await wait_until(lambda: not redis.client().keys("*:lookup:grants:*"))
 
+    async def test_a_disconnect_holds_if_it_comes_before_the_grant_is_back(
+        self, start_replicas, redis, provider, clock, monkeypatch
+    ):
+        (slow,) = await with_grant(await start_replicas(1), provider)
+        monkeypatch.setattr(slow.replica._records._replicator, "on_loss", [])
+        redis.client().flushall()
+        (new,) = await start_replicas(1)
+        await credentials(new).disconnect("user:alice")
+        assert (await account(slow)).state == "not_connected"
+        assert [await outcome(each) for each in (slow, new)] == ["mcp_consent_required"] * 2
+        await connect(new, provider)
+        assert await outcome(slow) == "alice"
+
 
 async def test_a_call_with_a_cached_grant_waits_on_redis_once(start_replicas, provider, monkeypatch):
     (gateway,) = await with_grant(

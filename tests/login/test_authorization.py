@@ -109,7 +109,8 @@ async def test_a_user_who_denies_is_sent_back_without_a_code(client):
 
 
 @pytest.mark.parametrize("uri", ["https://app.example/back", "cursor://app/back"])
-async def test_a_user_who_denies_another_site_or_application_is_not_taken_there(client, uri):
+async def test_a_user_who_denies_another_site_or_application_is_not_taken_there(start_site, uri):
+    client = (await start_site(login={"redirectSchemes": ["cursor"]})).client()
     await client.register(redirect_uris=[uri])
     page = await client.decide("deny", redirect_uri=uri)
     assert "Location" not in page.headers

@@ -36,7 +36,8 @@ UNSAFE_URIS = [
 ]
 
 
-async def test_registration_takes_the_redirect_uris_of_real_clients_and_no_unsafe_one(client):
+async def test_registration_takes_the_redirect_uris_of_real_clients_and_no_unsafe_one(start_site):
+    client = (await start_site(login={"redirectSchemes": ["cursor", "com.example.*"]})).client()
     for uri in (
         "http://localhost:8/",
         "https://app.example/b?a=1",
@@ -51,15 +52,16 @@ async def test_registration_takes_the_redirect_uris_of_real_clients_and_no_unsaf
 
 
 async def test_an_applications_scheme_must_be_listed_since_some_lead_to_any_site(start_site, client):
-    chosen, strict = [(await start_site(login={"redirectSchemes": own})).client() for own in (["editor"], [])]
+    chosen = (await start_site(login={"redirectSchemes": ["editor"]})).client()
     for each, uri, status in [
         (client, "x-safari-https://app.example/back", 400),
         (client, "googlechromes://app.example/back", 400),
         (client, "editor://app/back", 400),
         (chosen, "Editor://app/back", 200),
         (chosen, "cursor://app/back", 400),
-        (strict, "cursor://app/back", 400),
-        (strict, REDIRECT_URI, 200),
+        (client, "cursor://app/back", 400),
+        (client, "com.example.browser://app.example/back", 400),
+        (client, REDIRECT_URI, 200),
     ]:
         await each.register(redirect_uris=[uri, REDIRECT_URI])
         page = await each.consent_page(redirect_uri=uri)

@@ -149,7 +149,7 @@ async def test_a_client_that_hangs_up_may_try_again_much_later(site, client, pro
 async def test_a_replica_is_killed_while_it_refreshes(
     start_site, redis, provider, target, clock, monkeypatch, rotates, status
 ):
-    monkeypatch.setattr(refresh, "WAIT_SECONDS", 0)
+    monkeypatch.setattr(refresh, "ABANDONED_SECONDS", 0.2)
     clock.advance(time.time() - clock())
     provider.configure(rotate=rotates)
     site = await start_site(redis=redis, replicas=1)
@@ -164,9 +164,21 @@ async def test_a_replica_is_killed_while_it_refreshes(
         with pytest.raises(aiohttp.ClientError):
             await lost
     provider.configure(hold=None)
-    assert [(await client.refresh(tokens)).status, (await client.call(tokens)).status] == [503, 200]
-    clock.advance(time.time() + refresh.LEASE_SECONDS - clock())
-    assert (await client.refresh(tokens)).status == status
+    assert [(await client.call(tokens)).status, (await client.refresh(tokens)).status] == [200, status]
+
+
+async def test_a_slow_refresh_is_not_taken_over(fleet, provider, monkeypatch):
+    monkeypatch.setattr(refresh, "HEARTBEAT_SECONDS", 0.1)
+    monkeypatch.setattr(refresh, "ABANDONED_SECONDS", 0.5)
+    monkeypatch.setattr(refresh, "WAIT_SECONDS", 1)
+    client = fleet.client()
+    tokens = await client.sign_in()
+    provider.configure(hold="answer")
+    slow = asyncio.create_task(client.refresh(tokens))
+    await wait_until(lambda: provider.held)
+    assert (await client.refresh(tokens)).status == 503
+    provider.configure(hold=None)
+    assert ((await slow).status, len(provider.token_requests("refresh_token"))) == (200, 1)
 
 
 async def test_with_no_refresh_token_it_lasts_as_long_as_the_providers_token(client, provider, clock, caplog):

@@ -63,6 +63,7 @@ async def test_a_client_cannot_administer_or_approve_for_its_user(start_site, pr
         await gateway.post(f"/v1/approvals/{'0' * 32}", {"decision": "approve"}, key=key),
     ]
     assert [reply.status for reply in replies] == [403] * 3
+    assert "From a script" in replies[1].text
     page = await Visitor([gateway]).post(SIGN_IN, key=key)
     assert (page.status, "access token" in page.text) == (403, True)
 

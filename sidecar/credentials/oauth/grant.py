@@ -1,7 +1,7 @@
 """What a user has granted the gateway at one server, and its stored form."""
 
 from dataclasses import asdict, dataclass, field, fields, replace
-from typing import NamedTuple, Self
+from typing import Self
 
 from sidecar.credentials.oauth.digest import digest
 from sidecar.credentials.oauth.registration import Client
@@ -10,18 +10,21 @@ from sidecar.protocol import jsonrpc
 from sidecar.store.records import Value
 
 VERSION = 1
+DISCONNECTED_AT = "disconnectedAt"  # In place of a grant, if a disconnect found none.
 
 
-class Owner(NamedTuple):
+@dataclass(unsafe_hash=True, slots=True)  # Each call makes one, and a frozen class is slower to make.
+class Owner:
     """Whose a grant is, and where it may be sent. Its record decrypts only under this `record_id`."""
 
-    user: str
+    user: str  # For a token's user, the id that names the issuer, which no configuration changes.
     server: str
     url_digest: str  # A URL may hold a secret.
+    caller_id: str = field(compare=False)
 
     @property
     def record_id(self) -> str:
-        return digest(*self)
+        return digest(self.user, self.server, self.url_digest)
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,8 +63,8 @@ class Grant:
 
     @classmethod
     def from_value(cls, value: Value | None) -> Self | None:
-        """None also for a format that this release does not know."""
-        if value is None or value.get("v") != VERSION:
+        """None also for the mark of a disconnect, and for a format that this release does not know."""
+        if value is None or value.get("v") != VERSION or DISCONNECTED_AT in value:
             return None
         known = {each.name: value[each.name] for each in fields(cls)}
         known |= {name: tuple(each) for name, each in known.items() if isinstance(each, list)}

@@ -3,7 +3,8 @@
 Connecting and disconnecting also write a notice, which is a replicated record. So every replica hears of it
 within a second with or without the bus, and a grant that has ended stays so if the store is rolled back.
 
-If the store loses a grant or its latest tokens, the replicas that have them cached put them back.
+If the store loses a grant or its latest tokens, the replicas that have them cached put them back. A
+disconnect that comes before that finds no grant to name in a notice, so it leaves its time in the record.
 """
 
 import asyncio
@@ -12,10 +13,10 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 from sidecar.auth.encryption import Cipher
-from sidecar.credentials.oauth.grant import VERSION, Grant, Owner
+from sidecar.credentials.oauth.grant import DISCONNECTED_AT, VERSION, Grant, Owner
 from sidecar.credentials.oauth.open_streams import OpenStreams
 from sidecar.credentials.oauth.slots import Slot, Slots, Tasks
 from sidecar.store.interface import Clock, StoreDown
@@ -27,6 +28,7 @@ IDLE_SECONDS = 90 * 86400.0  # A grant that is not used for this long is forgott
 REREAD_SECONDS = 60.0  # In the background, for what comes with no notice: an import or an edit.
 RESTORE_SECONDS = 1.5  # After a loss, the time that other replicas get to put back later tokens.
 _RESTORED_AT_ONCE = 32
+_MARK_SECONDS = 86400.0
 _MAX_NOTICES = 10_000
 _NOTICE_SECONDS = 30 * 86400.0
 
@@ -112,7 +114,8 @@ class Grants:
 
         def choose(value: Value | None) -> Value | None:
             stored = self._live(value)
-            is_wanted = grant.is_ahead_of(stored) if stored else not self.has_ended(grant)
+            has_ended = self.has_ended(grant) or _was_disconnected(grant, value)
+            is_wanted = grant.is_ahead_of(stored) if stored else not has_ended
             return replace(grant, claim="").to_value() if is_wanted else value
 
         await self._records.refresh()  # A disconnect writes its notice before it deletes the grant.
@@ -122,6 +125,8 @@ class Grants:
             raise StoreDown(str(error)) from None
         if value != before:
             self._note_loss()
+        elif _was_disconnected(grant, value) and not self.has_ended(grant):
+            await self.announce(owner, grant, has_ended=True)
         if (stored := self._live(value)) is None:
             await self._delete_ended(owner)
         return stored
@@ -153,7 +158,7 @@ class Grants:
         """End the grant, and return it with its newest tokens."""
         await self.wait_for_restoring(owner)
         slot = self.slots.get(owner)  # After a flush, only replicas have it.
-        grant = Grant.from_value(await self._stored.get(owner.record_id)) or (slot and slot.grant)
+        grant = await self._stored_or_marked(owner) or (slot and slot.grant)
         if not grant:
             return None
         await self.announce(owner, grant, has_ended=True)  # First, because this alone stops its use.
@@ -163,8 +168,19 @@ class Grants:
     async def announce(self, owner: Owner, grant: Grant | None, *, has_ended: bool) -> None:
         """Make every replica read the owner's record again, and close the streams opened with `grant`."""
         id = grant.id if grant else ""
-        value = {"v": VERSION, "owner": list(owner), "grant": id, "hasEnded": has_ended}
+        value = {"v": VERSION, "owner": list(astuple(owner)), "grant": id, "hasEnded": has_ended}
         await self._records.write(add=[self._notices.new(value, expires_in=_NOTICE_SECONDS)])
+
+    async def _stored_or_marked(self, owner: Owner) -> Grant | None:
+        """If the store has no grant, mark the record, so that none from before now is put back."""
+        mark = {"v": VERSION, DISCONNECTED_AT: self._clock()}
+        try:
+            _, value = await self._stored.update(
+                owner.record_id, lambda value: value if self._live(value) else mark, _MARK_SECONDS
+            )
+        except CollectionFull:  # Then no grant can be put back either.
+            return None
+        return Grant.from_value(value)
 
     async def _delete_ended(self, owner: Owner) -> Grant | None:
         """Returns what it has deleted."""
@@ -212,7 +228,7 @@ class Grants:
         finally:
             slot.reading = None
         if was_read and had_token != bool(slot.token):
-            self._report({(owner.user, owner.server)})
+            self._report({(owner.caller_id, owner.server)})
 
     def _take_notices(self, added: list[Record], removed: list[Record]) -> None:
         accounts = set()
@@ -223,7 +239,7 @@ class Grants:
             ):  # So that a new grant works here if the store is away by its first use.
                 self.cached(owner)
             self.streams.end(notice["grant"])
-            accounts.add((owner.user, owner.server))
+            accounts.add((owner.caller_id, owner.server))
         self._ended.update(_ended_grants(added))
         for id in _ended_grants(removed):
             self._ended[id] -= 1
@@ -235,6 +251,10 @@ class Grants:
     def _report(self, accounts: set[tuple[str, str]]) -> None:
         for listener in self.on_change:
             listener(accounts)
+
+
+def _was_disconnected(grant: Grant, value: Value | None) -> bool:
+    return value is not None and grant.connected_at <= value.get(DISCONNECTED_AT, -math.inf)
 
 
 def _ended_grants(notices: list[Record]) -> list[str]:

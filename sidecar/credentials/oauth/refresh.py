@@ -174,8 +174,8 @@ class Refresh:
         grant = await self._grants.update(self._owner, drop)
         if grant and grant.access is None:
             self.lost_grant = True
-            user, server, _ = self._owner
-            log.info("%r must connect %s again: its issuer %s", user, server, error)
+            owner = self._owner
+            log.info("%r must connect %s again: its issuer %s", owner.caller_id, owner.server, error)
             await self._grants.announce(self._owner, grant, has_ended=False)
         return grant
 

@@ -3,11 +3,12 @@
 import logging
 import secrets
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 from urllib.parse import urlencode, urlsplit
 
 from sidecar.auth.encryption import Cipher
+from sidecar.config import ServerConfig
 from sidecar.credentials.oauth.callback import Callback
 from sidecar.credentials.oauth.digest import digest
 from sidecar.credentials.oauth.discovery import Discovery, DiscoveryError, Issuer, is_secure, valid_scopes
@@ -53,7 +54,6 @@ class Clients:
 
     def __init__(self, records: Records | None, cipher: Cipher | None) -> None:
         self.registered = 0
-        self._without_iss: set[str] = set()  # At most one for each configured client.
         self._first_issuers = records and FirstIssuers(records)
         stored = records and records.lookup("oauth-clients", max_size=_MAX_RECORDS)
         self._registrations = EncryptedCollection(stored, cipher) if stored and cipher else None
@@ -112,16 +112,18 @@ class Clients:
         _, kept = await self._registrations.update(id, add, _KEPT_SECONDS)
         return Client(*(kept or {}).get(key, made)["client"])
 
-    def note_shared_callback(self, issuer: Issuer) -> None:
-        """For a configured client's issuer that sends no `iss`. Two of those can be mixed up."""
-        if issuer.url not in self._without_iss:
-            self._without_iss.add(issuer.url)
-            if len(self._without_iss) > 1:
-                log.warning(
-                    "The issuers %s send no iss and share a redirect URI, so one could take another's codes. "
-                    "Set oauth.ownCallback on their servers",
-                    ", ".join(sorted(self._without_iss)),
-                )
+    async def reserve_callback(
+        self, own: ServerConfig, servers: Iterable[ServerConfig], issuer: Issuer
+    ) -> None:
+        """The shared redirect URI serves one issuer that sends no `iss`, since two could be mixed up."""
+        assert self._first_issuers
+        holder = await self._first_issuers.at_shared_callback(own, servers, issuer.url)
+        if holder != issuer.url:
+            raise DiscoveryError(
+                f"its issuer sends no iss and would share a redirect URI with {holder}, which sends none "
+                "either, so one could take the other's codes. Set oauth.ownCallback, and register the "
+                "redirect URI that ends in /oauth/callback/ and this server's name"
+            )
 
 
 def client_document(callback: Callback) -> Json:

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Literal, NamedTuple
 
 from sidecar.auth.callers import Caller
+from sidecar.auth.issuers import long_id
 from sidecar.config import Config, ServerConfig
 from sidecar.credentials.oauth import token_endpoint
 from sidecar.credentials.oauth.bearer import BearerCredentials
@@ -58,7 +59,9 @@ class AccountCredentials(BearerCredentials[GrantSlot]):
         self.connect_url = f"{config.public_url}/connect/{name}"
         self._url_digest = digest(*self._location)
         # The ids of the first issuer's users do not name it, and another issuer may take its place.
-        self._first_issuers_digest = digest(*self._location, *(each.issuer for each in config.issuers[:1]))
+        self._long_prefix = long_id(config.issuers[0].issuer, "") if config.issuers else ""
+        self._servers = config.mcp_servers.values()
+        self._own = own
 
     async def account(self, caller: Caller) -> Account:
         grant = await self._grants.read(self._owner(caller.id))
@@ -70,6 +73,10 @@ class AccountCredentials(BearerCredentials[GrantSlot]):
         if grant.is_rejected or not self._is_usable(grant):
             return account._replace(state="expired")
         return account._replace(state="needs_scopes") if grant.wanted else account
+
+    async def reserve_callback(self, issuer: Issuer) -> None:
+        """For a configured client whose issuer sends no `iss`. Also raises DiscoveryError."""
+        await self.clients.reserve_callback(self._own, self._servers, issuer)
 
     async def connect(
         self,
@@ -130,9 +137,9 @@ class AccountCredentials(BearerCredentials[GrantSlot]):
         return self._state.grants
 
     def _owner(self, user: str) -> Owner:
-        return Owner(
-            user, self._name, self._first_issuers_digest if user.startswith("jwt:") else self._url_digest
-        )
+        kind, _, subject = user.partition(":")
+        lasting = self._long_prefix + subject if kind == "jwt" else user
+        return Owner(lasting, self._name, self._url_digest, user)
 
     def _is_usable(self, grant: Grant | None) -> bool:
         """Whether it has a token or can get one, and is of the issuer and client now configured."""

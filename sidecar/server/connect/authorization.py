@@ -44,7 +44,7 @@ class Authorization:
                 self._discovery.server_url, issuer, callback, scopes, is_retry
             )
         elif not (issuer.sends_iss or callback.label):
-            credentials.clients.note_shared_callback(issuer)
+            await credentials.reserve_callback(issuer)
         attempt = Attempt(
             user=caller.id,
             bearer=bearer,

@@ -1,6 +1,9 @@
 """Refresh tokens. Each use asks the provider again, and gives the client the next token.
 
 A token is random and is checked against the stored sign-in, so it does not depend on `encryptionKey`.
+
+One replica asks the provider. It writes a claim into the sign-in, and keeps changing it until it has stored
+the answer. Another replica takes over only once it has seen the claim stay the same.
 """
 
 import asyncio
@@ -10,10 +13,12 @@ import secrets
 from collections import Counter
 from contextlib import suppress
 from functools import partial
+from itertools import count
 from typing import Any, NamedTuple
 
 from sidecar.auth.jws import Claims
 from sidecar.auth.sign_ins import SignIn, SignIns
+from sidecar.credentials.oauth.refresh import ABANDONED_SECONDS, HEARTBEAT_SECONDS
 from sidecar.protocol.refusal import Refusal
 from sidecar.server.login.errors import OAuthError
 from sidecar.server.login.provider import Provider
@@ -23,10 +28,10 @@ log = logging.getLogger(__name__)
 
 PREFIX = "scr_"
 RETRY_SECONDS = 10  # For this long after its use, a token still gives the same successor.
-LEASE_SECONDS = 60  # Longer than it can take to ask the provider and store its answer.
 WAIT_SECONDS = 15.0
 MAX_RUNNING = 1000
 _POLL_SECONDS = 0.05
+_MAX_POLL_SECONDS = 0.25
 _SAVE_SECONDS = 30.0
 
 
@@ -43,6 +48,9 @@ class RefreshToken(NamedTuple):
 
     def was_issued_for(self, sign_in: SignIn) -> bool:
         return hmac.compare_digest(self.family, sign_in.family)
+
+    def is_current(self, sign_in: SignIn) -> bool:
+        return hmac.compare_digest(self.secret, sign_in.current)
 
     def __str__(self) -> str:
         return PREFIX + ".".join(self)
@@ -89,9 +97,18 @@ class Refresher:
             task.exception()  # Its client may be gone.
 
     async def _refresh(self, token: RefreshToken, provider: Provider) -> SignIn:
-        id, sign_in = token.sign_in, await self._take_turn(token)
-        if not hmac.compare_digest(token.secret, sign_in.current):
+        claim = secrets.token_hex(8)
+        sign_in = await self._take_turn(token, claim)
+        if not token.is_current(sign_in):
             return await self._repeat(token, sign_in)
+        heartbeat = asyncio.create_task(self._keep_claim(token.sign_in, claim))
+        try:
+            return await self._rotate(token, sign_in, provider, claim)
+        finally:
+            heartbeat.cancel()
+
+    async def _rotate(self, token: RefreshToken, sign_in: SignIn, provider: Provider, claim: str) -> SignIn:
+        id = token.sign_in
         try:
             claims = await self._ask_provider(id, sign_in, provider)
         except OAuthError:
@@ -100,36 +117,49 @@ class Refresher:
             raise
         except Refusal:
             self._counts["provider_failed"] += 1
-            with suppress(StoreDown):
-                await self._sign_ins.change(id, lambda _: {"refreshing_until": 0})
+            await self._change_claim(id, claim, "")
             raise
         self._counts["refreshed"] += 1
-        fields: dict[str, Any] = {**claims, "refreshing_until": 0}
+        fields: dict[str, Any] = {**claims, "claim": ""}
         if self._clients[token]:  # A client that has given up will come back with the same token.
             successor = secrets.token_urlsafe(32)
             fields |= {"current": successor, "previous": token.secret, "used_at": self._sign_ins.now()}
         return await self._save(id, token.secret, fields)
 
-    async def _take_turn(self, token: RefreshToken) -> SignIn:
+    async def _take_turn(self, token: RefreshToken, claim: str) -> SignIn:
         """The sign-in, once this replica alone may refresh it, or once the token is not its current one."""
-        is_busy = False
+        abandoned = seen = ""
 
-        def lease(sign_in: SignIn) -> dict[str, Any]:
-            nonlocal is_busy
-            now, is_current = self._sign_ins.now(), hmac.compare_digest(token.secret, sign_in.current)
-            is_busy = is_current and now < sign_in.refreshing_until
-            return {"refreshing_until": now + LEASE_SECONDS} if is_current and not is_busy else {}
+        def is_busy(sign_in: SignIn) -> bool:
+            return token.is_current(sign_in) and sign_in.claim not in ("", abandoned)
 
-        loop = asyncio.get_running_loop()
-        deadline, pause = loop.time() + WAIT_SECONDS, _POLL_SECONDS
-        while sign_in := await self._sign_ins.change(token.sign_in, lease):
-            if not is_busy:
+        def take(sign_in: SignIn) -> dict[str, Any]:
+            return {"claim": claim} if token.is_current(sign_in) and not is_busy(sign_in) else {}
+
+        now, pause = asyncio.get_running_loop().time, _POLL_SECONDS
+        began_at = asked_at = seen_at = now()
+        while sign_in := await self._sign_ins.change(token.sign_in, take):
+            if not is_busy(sign_in):
                 return sign_in
-            if loop.time() >= deadline:
+            # While the store is slow to answer, the claimant may not reach it either.
+            if sign_in.claim != seen or now() - asked_at > 2 * HEARTBEAT_SECONDS:
+                seen, seen_at = sign_in.claim, now()
+            elif asked_at - seen_at > ABANDONED_SECONDS:
+                abandoned = seen
+            if now() - began_at >= WAIT_SECONDS:
                 raise _busy()
             await asyncio.sleep(pause)
-            pause = min(2 * pause, 1)
+            pause, asked_at = min(2 * pause, _MAX_POLL_SECONDS), now()
         raise ended()
+
+    async def _keep_claim(self, id: str, claim: str) -> None:
+        for beat in count(1):
+            await asyncio.sleep(HEARTBEAT_SECONDS)
+            await self._change_claim(id, claim, f"{claim}:{beat}")
+
+    async def _change_claim(self, id: str, own: str, new: str) -> None:
+        with suppress(StoreDown):
+            await self._sign_ins.change(id, lambda now: {"claim": new} if now.claim.startswith(own) else {})
 
     async def _repeat(self, token: RefreshToken, sign_in: SignIn) -> SignIn:
         is_recent = self._sign_ins.now() - sign_in.used_at <= RETRY_SECONDS
@@ -184,7 +214,7 @@ class Refresher:
             except StoreDown:
                 if loop.time() >= deadline:
                     raise
-                await asyncio.sleep(5 * _POLL_SECONDS)
+                await asyncio.sleep(_MAX_POLL_SECONDS)
         if before is None:
             raise ended()
         return before._replace(**_if_current(secret, changes, before))
