@@ -6,9 +6,10 @@ from contextlib import contextmanager
 
 from sidecar.pipeline.exchange import Exchange
 from sidecar.protocol.refusal import Refusal
+from sidecar.server.client_address import network_of
 
 MAX_AT_ONCE = 256
-MAX_PER_ADDRESS = 32
+MAX_PER_ADDRESS = 32  # For IPv6, for each /64.
 
 
 class OutboundLimit:
@@ -17,7 +18,7 @@ class OutboundLimit:
 
     @contextmanager
     def slot(self, exchange: Exchange) -> Iterator[None]:
-        address = exchange.request.client_address
+        address = network_of(exchange.request.client_address)
         if self._by_address[address] >= MAX_PER_ADDRESS or self._by_address.total() >= MAX_AT_ONCE:
             raise Refusal(
                 503, "overloaded", "Too many sign-ins are under way. Try again shortly.", retry_after=5
