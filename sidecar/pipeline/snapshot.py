@@ -9,6 +9,7 @@ from sidecar.auth.controls import Controls
 from sidecar.auth.origins import Origins
 from sidecar.backends.interface import McpBackend
 from sidecar.config import Config
+from sidecar.credentials.oauth.user_accounts import AccountCredentials
 from sidecar.pipeline.guard import GuardChain, GuardSource
 from sidecar.pipeline.mcp_server import FunctionsServer, McpServer
 from sidecar.pipeline.target import Agent, Connections, Target
@@ -41,6 +42,10 @@ class Snapshot:
             name: McpServer(name, own, config, connections)
             for name, own in sorted(config.mcp_servers.items())
         }
+        # Those at which each user connects their own account.
+        self.account_servers = [
+            each for each in self.servers.values() if isinstance(each.credentials, AccountCredentials)
+        ]
         self.agents = {
             name: Agent(name, own, config, connections) for name, own in sorted(config.agents.items())
         }

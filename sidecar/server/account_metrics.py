@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from sidecar.credentials.oauth.state import TOKEN_RESULTS, OAuthState
-from sidecar.frontends.account_servers import AccountServers
 from sidecar.pipeline.snapshot import Snapshot
 from sidecar.server.connect.routes import Connect
 from sidecar.server.login.routes import Login
@@ -48,11 +47,11 @@ class AccountMetrics:
         return [requests] if names else []
 
     def _accounts(self, snapshot: Snapshot) -> list[Family]:
-        if not (names := AccountServers.names(snapshot)):
+        if not snapshot.account_servers:
             return []
         events = {event: self.connect.outcomes[event] for event in _ACCOUNT_EVENTS}
         events["not_revoked"] = self.oauth.failed_revocations
-        lost = {name: self.oauth.lost_grants[name] for name in sorted(names)}
+        lost = {each.name: self.oauth.lost_grants[each.name] for each in snapshot.account_servers}
         return [
             counter_of("account_events", "Users connecting and disconnecting accounts.", events, by="event"),
             counter_of("lost_grants", "Grants that their issuer would not refresh.", lost, by="target"),

@@ -8,12 +8,12 @@ from functools import partial
 from sidecar.auth.controls import Controls
 from sidecar.credentials.oauth.state import OAuthState
 from sidecar.frontends.a2a import A2aFrontend
-from sidecar.frontends.account_servers import AccountServers
 from sidecar.frontends.combined.frontend import CombinedFrontend
 from sidecar.frontends.command import CommandFrontend
 from sidecar.frontends.isolation.processes import UserProcesses
 from sidecar.frontends.mcp import McpFrontend
 from sidecar.frontends.mcp_sse import POST_PREFIX, McpSseFrontend
+from sidecar.frontends.oauth_servers import OAuthServers
 from sidecar.pipeline.catalog import Catalog
 from sidecar.pipeline.exchange import Exchange
 from sidecar.pipeline.pipeline import Pipeline
@@ -59,7 +59,7 @@ class Routes:
         self._a2a = A2aFrontend(pipeline)
         self._combined = CombinedFrontend(pipeline, catalog)
         self._command = CommandFrontend(pipeline, catalog)
-        self._accounts = AccountServers(catalog, self._command)
+        self._oauth_servers = OAuthServers(catalog, self._command)
         self._control = Control(pipeline, controls)
         self._admin_api = AdminApi(self._control)
         self._admin_pages = AdminPages(pipeline, self._control)
@@ -83,9 +83,16 @@ class Routes:
             for frontend, names in ((self._command, commands), (combined, set(config.toolsets)))
             if names
         ]
-        if accounts := AccountServers.names(snapshot):
+        if with_oauth := OAuthServers.names(snapshot):
             routes += [
-                Route("/mcp/([^/]+)/?", self._accounts.serve, access.CALLER, methods, proxy, names=accounts)
+                Route(
+                    "/mcp/([^/]+)/?",
+                    self._oauth_servers.serve,
+                    access.CALLER,
+                    methods,
+                    proxy,
+                    names=with_oauth,
+                )
                 for methods, proxy in ((["GET"], sse), (_ANY_METHOD, mcp))
             ]
         routes += [

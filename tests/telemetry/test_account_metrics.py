@@ -122,6 +122,14 @@ async def test_a_wrong_secret_and_an_issuer_that_cannot_be_found(start_gateway, 
     assert await counts(gateway, "result", "token_requests_total") == {result: 1}
 
 
+async def test_a_server_without_users_accounts_has_no_series_for_them(start_gateway):
+    gateway = await start_gateway(server={"oauth": CLIENT | {"grant": "client_credentials"}})
+    text = (await scrape(gateway)).text
+    assert "sidecar_token_requests_total" in text
+    assert "lost_grants" not in text
+    assert "account_events" not in text
+
+
 async def test_connecting_and_disconnecting_count(start_gateway, provider):
     gateway = await start_gateway(**settings())
     provider.configure(outage=503)

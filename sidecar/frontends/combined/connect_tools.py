@@ -16,11 +16,7 @@ class ConnectTools:
     """Those of one configuration. They are the gateway's, so no tool rule or toolset pattern hides them."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self.lists = {
-            server: _list_of_one(server)
-            for server in snapshot.servers.values()
-            if isinstance(server.credentials, AccountCredentials)
-        }
+        self.lists = {server: _list_of_one(server) for server in snapshot.account_servers}
         self.by_name = {entries[_OWN_NAME].listed_name: server for server, entries in self.lists.items()}
 
     def in_place_of(self, fetched: dict[McpServer, ListResult]) -> dict[McpServer, Entries]:

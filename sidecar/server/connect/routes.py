@@ -48,7 +48,7 @@ class Connect:
         self._pages = pages.Pages(pipeline)
 
     def routes(self, snapshot: Snapshot) -> list[Route]:
-        if not _count_servers(snapshot):
+        if not snapshot.account_servers:
             return []
         routes = [
             Route(_LINK, self._begin, (own_host, self._identify), ["GET"], pages.FRONTEND),
@@ -150,12 +150,8 @@ def _check_may_connect(exchange: Exchange, server: McpServer) -> None:
 
 def _authorization(exchange: Exchange, server: McpServer) -> Authorization:
     assert isinstance(server.credentials, AccountCredentials)
-    is_only_server = _count_servers(exchange.snapshot) == 1
+    is_only_server = len(exchange.snapshot.account_servers) == 1
     return Authorization(server.name, server.credentials, exchange.public_url, is_only_server)
-
-
-def _count_servers(snapshot: Snapshot) -> int:
-    return sum(isinstance(server.credentials, AccountCredentials) for server in snapshot.servers.values())
 
 
 @contextmanager

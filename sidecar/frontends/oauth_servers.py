@@ -33,7 +33,7 @@ _OWN_HANDSHAKE = (*mcp.HANDSHAKES, "notifications/initialized")
 _TEMPORARY_REASONS = ("issuer_unavailable", "store_unavailable")
 
 
-class AccountServers:
+class OAuthServers:
     def __init__(self, catalog: Catalog, served: CommandFrontend) -> None:
         self._served = served
         self._sessions = served.sessions
