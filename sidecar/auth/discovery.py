@@ -16,7 +16,8 @@ class DiscoveryError(Exception):
 async def metadata(issuer: str, fetch: Fetch) -> dict[str, Any]:
     """The first document at a well-known address that names `issuer`. One that names another is not used."""
     failures = []
-    for url in _well_known_urls(issuer):
+    *others, openid = well_known_urls(issuer)
+    for url in (openid, *others):
         try:
             document = await fetch(url)
         except UpstreamError as error:
@@ -37,13 +38,13 @@ def endpoint(document: dict[str, Any], name: str) -> str:
     return url
 
 
-def _well_known_urls(issuer: str) -> list[str]:
-    # OpenID appends the well-known part to the issuer's path, and RFC 8414 puts it in front.
+def well_known_urls(issuer: str) -> list[str]:
+    """In the order that MCP prescribes. The last is OpenID's own, which follows the issuer's path."""
     parts = urlsplit(issuer)
     origin, path = f"{parts.scheme}://{parts.netloc}", parts.path.rstrip("/")
     urls = (
-        f"{origin}{path}/.well-known/openid-configuration",
         f"{origin}/.well-known/oauth-authorization-server{path}",
         f"{origin}/.well-known/openid-configuration{path}",
+        f"{origin}{path}/.well-known/openid-configuration",
     )
     return list(dict.fromkeys(urls))

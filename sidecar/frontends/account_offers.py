@@ -69,7 +69,7 @@ class AccountOffers:
             if exchange.response.has_begun:
                 raise
             question = {"method": mcp.ELICIT, "params": _elicitation(name, needed)}
-            result = {"resultType": "input_required", "inputRequests": {_KEY + name: question}}
+            result = mcp_rounds.input_required({_KEY + name: question})
             exchange.response.send_json(jsonrpc.result(request_id, result))
             exchange.record.outcome, exchange.record.reason = needed.outcome, needed.reason
             return None

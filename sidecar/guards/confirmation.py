@@ -82,11 +82,8 @@ class Confirmation(Guard):
 
     def _ask(self, call: Call, hold: Hold, held: Held, digest: str) -> Refusal:
         value = json.dumps([secrets.token_hex(12), int(self.store.now() + ANSWER_SECONDS)])
-        result = {
-            "resultType": "input_required",
-            "inputRequests": {mcp_confirm.KEY: _question(call, hold)},
-            "requestState": mcp_confirm.PREFIX + seals.seal(held.seal_keys, value, _PURPOSE, digest),
-        }
+        state = mcp_confirm.PREFIX + seals.seal(held.seal_keys, value, _PURPOSE, digest)
+        result = mcp_rounds.input_required({mcp_confirm.KEY: _question(call, hold)}, state)
         message = "The user is asked to confirm this call."
         return AnsweredByGateway(
             202, "confirmation_asked", message, {hold.message.id: result}, hold.rule_name

@@ -17,3 +17,9 @@ def is_retry(params: Json) -> bool:
 
 def without_round(params: Json) -> Json:
     return {key: value for key, value in params.items() if key not in _KEYS}
+
+
+def input_required(questions: Json, state: str | None = None) -> Json:
+    """The result that puts these questions, by their keys, to a client."""
+    result: Json = {"resultType": "input_required", "inputRequests": questions}
+    return result if state is None else result | {"requestState": state}

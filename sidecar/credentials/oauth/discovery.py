@@ -13,6 +13,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, Generic, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
+from sidecar.auth.discovery import well_known_urls
 from sidecar.config import Config, ServerConfig
 from sidecar.credentials.static import challenge_parameters
 from sidecar.network import tcp
@@ -87,8 +88,8 @@ class Discovery:
         hosts = [f"{scheme}://{host}{url.path}" for scheme in ("http", "https") if host]
         self._aliases = [TargetUrl(each) for each in (*own.all_urls, *filter(_is_plain_url, hosts))]
         proxy = config.proxy if own.proxy is None else own.proxy
-        self._trusting = Fetcher(proxy, own.ca_file, REQUEST_SECONDS, _MAX_BYTES)
-        self._own_origin = self._trusting._replace(cert_file=own.cert_file, key_file=own.key_file)
+        self._unrestricted = Fetcher(proxy, own.ca_file, REQUEST_SECONDS, _MAX_BYTES)
+        self._own_origin = self._unrestricted._replace(cert_file=own.cert_file, key_file=own.key_file)
         self._was_public = False
         self._protection = _Cached[Protection]()
         self._issuers = BoundedDict[str, _Cached[Issuer]](_MAX_ISSUERS)
@@ -153,7 +154,7 @@ class Discovery:
                 return reply
         else:
             _require_secure(link, "the URL of its metadata", is_loopback_name(self._url.host))
-        return await (await self._wary_fetcher()).get(link)
+        return await (await self._restricted_fetcher()).get(link)
 
     def _is_own_resource(self, resource: object) -> bool:
         """Whether it is one of the server's URLs, or above one at the same origin."""
@@ -167,12 +168,12 @@ class Discovery:
 
     async def _find_issuer(self, url: str) -> Issuer:
         if self.settings.issuer and _is_same_issuer(url, self.settings.issuer):
-            fetcher = self._trusting
+            fetcher = self._unrestricted
         else:
             _require_secure(url, "its issuer", is_loopback_name(self._url.host))
-            fetcher = await self._wary_fetcher()
+            fetcher = await self._restricted_fetcher()
         failures = []
-        for link in _well_known_urls(url):
+        for link in well_known_urls(url):
             try:
                 document = await fetcher.get_json(link)
             except UpstreamError as error:
@@ -184,7 +185,7 @@ class Discovery:
             failures.append(f"{link} names another issuer, {named!r:.200}")
         raise DiscoveryError(f"the metadata of its issuer cannot be read: {'; '.join(failures)}")
 
-    async def _wary_fetcher(self) -> Fetcher:
+    async def _restricted_fetcher(self) -> Fetcher:
         """For a URL that the server chose. A server whose name only a proxy can resolve counts as public."""
         try:
             addresses = await tcp.resolve(self._url.host, self._url.port)
@@ -192,7 +193,7 @@ class Discovery:
             addresses = []
         # Remembered, because whoever runs the server may also choose the next answer.
         self._was_public |= any(tcp.is_public(peer[0]) for *_, peer in addresses)
-        return self._trusting._replace(public_only=self._was_public or not addresses)
+        return self._unrestricted._replace(public_only=self._was_public or not addresses)
 
 
 class _Cached(Generic[T]):
@@ -259,19 +260,6 @@ def _issuer_of(document: Json, fetcher: Fetcher) -> Issuer:
         has_pkce="S256" in _texts(document.get("code_challenge_methods_supported")),
         sends_iss=document.get("authorization_response_iss_parameter_supported") is True,
         takes_client_documents=document.get("client_id_metadata_document_supported") is True,
-    )
-
-
-def _well_known_urls(issuer: str) -> Iterable[str]:
-    """In the order that MCP prescribes."""
-    parts = urlsplit(issuer)
-    origin, path = f"{parts.scheme}://{parts.netloc}", parts.path.rstrip("/")
-    return dict.fromkeys(
-        [
-            f"{origin}/.well-known/oauth-authorization-server{path}",
-            f"{origin}/.well-known/openid-configuration{path}",
-            f"{origin}{path}/.well-known/openid-configuration",
-        ]
     )
 
 

@@ -8,9 +8,8 @@ from typing import Any
 from sidecar.backends import messages
 from sidecar.backends.interface import Ask, McpRequest, TooLarge
 from sidecar.backends.questions import MAX_OPEN_QUESTIONS
-from sidecar.protocol import json_skim, jsonrpc, mcp
+from sidecar.protocol import json_skim, jsonrpc, mcp, mcp_rounds
 from sidecar.protocol.jsonrpc import Json
-from sidecar.protocol.mcp_rounds import needs_input, without_round
 from sidecar.resources import pacing
 
 MAX_ROUNDS = 32
@@ -32,12 +31,12 @@ async def answer_rounds(
             if "result" not in answer:
                 return answer if jsonrpc.error_code(answer) else _failure("The client gave no usable answer.")
             answers[key] = answer["result"]
-        params = without_round(request.params) | ({"inputResponses": answers} if answers else {})
+        params = mcp_rounds.without_round(request.params) | ({"inputResponses": answers} if answers else {})
         if result.get("requestState") is not None:
             params["requestState"] = result["requestState"]
         if not questions:
             await asyncio.sleep(_POLL_SECONDS)
-        if not needs_input(response := await send(request._replace(params=params))):
+        if not mcp_rounds.needs_input(response := await send(request._replace(params=params))):
             return response
     return _failure(f"The server still asks for more input after {MAX_ROUNDS} rounds.")
 
@@ -53,9 +52,7 @@ def input_required(questions: dict[str, Json], state: str) -> Json:
         }
         for key, question in questions.items()
     }
-    return jsonrpc.result(
-        None, {"resultType": "input_required", "inputRequests": requests, "requestState": state}
-    )
+    return jsonrpc.result(None, mcp_rounds.input_required(requests, state))
 
 
 async def answer_to(key: str, params: Json) -> Json | None:
