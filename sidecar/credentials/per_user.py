@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import Literal
 from urllib.parse import urlencode, urlsplit
 
 from sidecar.auth.callers import Caller
@@ -15,16 +16,28 @@ from sidecar.protocol.refusal import Refusal
 _SCOPE = re.compile(r"[!#-\[\]-~]+")  # The characters that OAuth allows in a scope.
 
 
+Cause = Literal["not_connected", "rejected", "lacks_scope"]
+_DETAILS: dict[Cause, str] = {
+    "not_connected": "You have not connected {} yet. Open consent_url to do so.",
+    "rejected": "{} no longer accepts your credential. Open consent_url to connect it again.",
+    "lacks_scope": "Your credential for {} does not allow this. Open consent_url to grant more.",
+}
+
+
 class ConsentNeeded(Refusal):
     """Its message is exactly the JSON text of its data, because hosts decode the message."""
 
     always_in_band = True
 
-    def __init__(self, server: str, url: str, reason: str, detail: str, scopes: Sequence[str] = ()) -> None:
+    def __init__(self, server: str, url: str, cause: Cause, scopes: Sequence[str] = ()) -> None:
+        self.server = server
         self.url = url
-        required = {"scopes_required": list(scopes)} if scopes or reason == "mcp_insufficient_scope" else {}
+        self.is_step_up = cause == "lacks_scope"
+        reason = "mcp_insufficient_scope" if self.is_step_up else "mcp_consent_required"
+        detail = _DETAILS[cause].format(server)
+        required = {"scopes_required": list(scopes)} if scopes or self.is_step_up else {}
         self.data = {
-            "error": {"code": reason, "server": server, "detail": detail, **required, "consent_url": self.url}
+            "error": {"code": reason, "server": server, "detail": detail, **required, "consent_url": url}
         }
         super().__init__(403, reason, jsonrpc.dump(self.data).decode())
 
@@ -48,10 +61,7 @@ class PerUserCredentials(Credentials):
         return super().identity(caller), caller.credentials.get(self._server)
 
     def missing(self, caller: Caller) -> ConsentNeeded | None:
-        if self._server in caller.credentials:
-            return None
-        detail = f"You have not connected {self._server} yet. Open consent_url to do so."
-        return self._consent_needed("mcp_consent_required", detail)
+        return None if self._server in caller.credentials else self._consent_needed("not_connected")
 
     def add_to(self, headers: Headers, caller: Caller | None) -> None:
         super().add_to(headers, caller)
@@ -59,19 +69,16 @@ class PerUserCredentials(Credentials):
             headers["Authorization"] = f"Bearer {caller.credentials[self._server]}"
 
     def check_challenge(self, status: int, headers: Headers) -> None:
-        server, scopes = self._server, challenged_scopes(headers)
         if status == 401:
-            detail = f"{server} no longer accepts your credential. Open consent_url to connect it again."
-            raise self._consent_needed("mcp_consent_required", detail, scopes)
+            raise self._consent_needed("rejected", challenged_scopes(headers))
         if lacks_scope(status, headers):
-            detail = f"Your credential for {server} does not allow this. Open consent_url to grant more."
-            raise self._consent_needed("mcp_insufficient_scope", detail, scopes)
+            raise self._consent_needed("lacks_scope", challenged_scopes(headers))
 
-    def _consent_needed(self, reason: str, detail: str, scopes: Sequence[str] = ()) -> ConsentNeeded:
+    def _consent_needed(self, cause: Cause, scopes: Sequence[str] = ()) -> ConsentNeeded:
         parts = urlsplit(self._consent_url)
         added = {"server": self._server} | ({"scopes": " ".join(scopes)} if scopes else {})
         url = parts._replace(query="&".join(filter(None, (parts.query, urlencode(added))))).geturl()
-        return ConsentNeeded(self._server, url, reason, detail, scopes)
+        return ConsentNeeded(self._server, url, cause, scopes)
 
 
 def challenged_scopes(headers: Headers) -> list[str]:

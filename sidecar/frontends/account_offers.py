@@ -60,15 +60,15 @@ class AccountOffers:
         try:
             return await send()
         except ConsentNeeded as needed:
-            name = str(needed.data["error"]["server"])
+            name = needed.server
             if not (may_ask and (credentials := _account_credentials(exchange, name))):
                 raise
             if not profile.is_stateless:
                 id = self._changes.elicit(name, credentials, exchange.caller, client.conversation)
-                raise _UrlRequired(needed, _elicitation(name, needed) | {"elicitationId": id}) from None
+                raise _UrlRequired(needed, _elicitation(needed) | {"elicitationId": id}) from None
             if exchange.response.has_begun:
                 raise
-            question = {"method": mcp.ELICIT, "params": _elicitation(name, needed)}
+            question = {"method": mcp.ELICIT, "params": _elicitation(needed)}
             result = mcp_rounds.input_required({_KEY + name: question})
             exchange.response.send_json(jsonrpc.result(request_id, result))
             exchange.record.outcome, exchange.record.reason = needed.outcome, needed.reason
@@ -111,12 +111,9 @@ def _account_credentials(exchange: Exchange, name: str) -> AccountCredentials | 
     return None
 
 
-def _elicitation(name: str, needed: ConsentNeeded) -> Json:
-    is_step_up = needed.reason == "mcp_insufficient_scope"
-    text = (
-        f"Allow more access to your account at {name}." if is_step_up else f"Connect your account at {name}."
-    )
-    return {"mode": "url", "url": needed.url, "message": text}
+def _elicitation(needed: ConsentNeeded) -> Json:
+    action = "Allow more access to" if needed.is_step_up else "Connect"
+    return {"mode": "url", "url": needed.url, "message": f"{action} your account at {needed.server}."}
 
 
 async def _members(value: object) -> Json:

@@ -153,10 +153,7 @@ class AccountCredentials(BearerCredentials[GrantSlot]):
         )
 
     def _consent_needed(self, grant: Grant | None) -> ConsentNeeded:
-        detail = f"You have not connected {self._name} yet. Open consent_url to do so."
-        if grant:
-            detail = f"{self._name} no longer accepts your credential. Open consent_url to connect it again."
-        return ConsentNeeded(self._name, self.connect_url, "mcp_consent_required", detail)
+        return ConsentNeeded(self._name, self.connect_url, "rejected" if grant else "not_connected")
 
     def _cached(self, caller: Caller | None) -> GrantSlot:
         assert caller
@@ -272,5 +269,4 @@ class AccountCredentials(BearerCredentials[GrantSlot]):
                 slot.hold(await self._grants.update(self._owner(caller.id), want) or grant)
             except StoreDown as error:
                 return self._refusal(error)
-        detail = f"Your credential for {self._name} does not allow this. Open consent_url to grant more."
-        return ConsentNeeded(self._name, self.connect_url, "mcp_insufficient_scope", detail, scopes)
+        return ConsentNeeded(self._name, self.connect_url, "lacks_scope", scopes)
