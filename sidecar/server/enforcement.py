@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 
 import orjson
 
@@ -17,6 +17,7 @@ from sidecar.protocol import jsonrpc, mcp, sse
 from sidecar.protocol.jsonrpc import RequestId
 from sidecar.protocol.refusal import Refusal
 from sidecar.resources import pacing
+from sidecar.resources.tasks import ReplicaTasks
 from sidecar.server import access
 
 _TOPIC = "blocked-calls"
@@ -91,23 +92,17 @@ class SseEnforcement:
         self._blocks = controls.blocks
         self._calls = calls
         self._unsubscribe: Callable[[], None] | None = None
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = ReplicaTasks()
 
     async def on_block_change(self) -> None:
         self._unsubscribe = self._unsubscribe or self._pipeline.bus.subscribe(_TOPIC, self._answer)
         if blocked := await self._calls.take_blocked(self._blocks):
             # An id may be any number or text, which only `json` keeps exactly.
             rows = [(sent.stream, json.dumps(sent.id), block.record.id) for sent, block in blocked]
-            self._start(self._announce(rows))
+            self._tasks.start(self._announce(rows))
 
     async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
-
-    def _start(self, work: Coroutine[None, None, None]) -> None:
-        self._tasks.add(task := asyncio.create_task(work))
-        task.add_done_callback(self._tasks.discard)
+        await self._tasks.close()
 
     async def _announce(self, rows: list[tuple[str, str, str]]) -> None:
         for pause in _PAUSES_SECONDS:
@@ -132,7 +127,7 @@ class SseEnforcement:
                 streams[stream].response.downstream.write(sse.encode_text(answer, b"event: message\n"))
                 ended.setdefault(streams[stream], []).append(id)
         for exchange, ids in ended.items():
-            self._start(_cancel(exchange, ids))
+            self._tasks.start(_cancel(exchange, ids))
 
 
 async def _cancel(stream: Exchange, ids: list[RequestId]) -> None:

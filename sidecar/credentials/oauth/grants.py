@@ -18,7 +18,8 @@ from dataclasses import astuple, replace
 from sidecar.auth.encryption import Cipher
 from sidecar.credentials.oauth.grant import DISCONNECTED_AT, VERSION, Grant, Owner
 from sidecar.credentials.oauth.open_streams import OpenStreams
-from sidecar.credentials.oauth.slots import Slot, Slots, Tasks
+from sidecar.credentials.oauth.slots import Slot, Slots
+from sidecar.resources.tasks import ReplicaTasks
 from sidecar.store.interface import Clock, StoreDown
 from sidecar.store.records import CollectionFull, Record, Records, Value
 from sidecar.store.records.encrypted import EncryptedCollection
@@ -53,7 +54,7 @@ class GrantSlot(Slot):
 class Grants:
     """Create it before the records are started. Async methods raise StoreDown."""
 
-    def __init__(self, records: Records, cipher: Cipher, tasks: Tasks, clock: Clock) -> None:
+    def __init__(self, records: Records, cipher: Cipher, tasks: ReplicaTasks, clock: Clock) -> None:
         # Given the users and servers whose grants have come or gone, on any replica.
         self.on_change: list[Callable[[set[tuple[str, str]]], None]] = []
         self.slots = Slots(GrantSlot)
@@ -234,9 +235,8 @@ class Grants:
         accounts = set()
         for notice in (each.value for each in added if each.value.get("v") == VERSION):
             self.slots.drop(owner := Owner(*notice["owner"]))
-            if (
-                self._records.is_loaded
-            ):  # So that a new grant works here if the store is away by its first use.
+            # So that a new grant works here if the store is away by its first use.
+            if self._records.is_loaded:
                 self.cached(owner)
             self.streams.end(notice["grant"])
             accounts.add((owner.caller_id, owner.server))

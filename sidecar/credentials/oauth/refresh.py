@@ -20,8 +20,8 @@ from typing import NamedTuple
 
 from sidecar.credentials.oauth.grant import Grant, Owner
 from sidecar.credentials.oauth.grants import Grants
-from sidecar.credentials.oauth.slots import Tasks
 from sidecar.credentials.oauth.token_endpoint import IssuerError, IssuerRefused, IssuerUnavailable, Tokens
+from sidecar.resources.tasks import ReplicaTasks
 from sidecar.store.interface import Clock, StoreDown
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ _POLL_SECONDS = 0.05
 _STORE_RETRY_SECONDS = 0.2
 
 
-class Endpoint(NamedTuple):
+class IssuerRequests(NamedTuple):
     """The requests that a refresh makes to the grant's issuer."""
 
     refresh: Callable[[Grant], Awaitable[Tokens]]
@@ -43,7 +43,7 @@ class Endpoint(NamedTuple):
 class Refresh:
     """Replaces the access token of `stale`. Run it in a task that no request can cancel."""
 
-    def __init__(self, grants: Grants, tasks: Tasks, clock: Clock, owner: Owner, stale: Grant) -> None:
+    def __init__(self, grants: Grants, tasks: ReplicaTasks, clock: Clock, owner: Owner, stale: Grant) -> None:
         self.took_over = False
         self.lost_grant = False
         self._grants = grants
@@ -54,9 +54,9 @@ class Refresh:
         self._id = secrets.token_hex(8)
         self._is_over = False
 
-    async def run(self, find_endpoint: Callable[[], Awaitable[Endpoint]]) -> Grant | None:
-        """The grant as the store then has it. Raises IssuerError, StoreDown, or what `find_endpoint` does."""
-        endpoint, has_waited = None, False
+    async def run(self, find_issuer: Callable[[], Awaitable[IssuerRequests]]) -> Grant | None:
+        """The grant as the store then has it. Raises IssuerError, StoreDown, or what `find_issuer` does."""
+        issuer, has_waited = None, False
         await self._grants.wait_for_restoring(self._owner)
         while True:
             grant = await self._grants.read(self._owner)
@@ -66,11 +66,11 @@ class Refresh:
                 return grant
             if has_waited and not grant.claim and grant.generation == self._stale.generation:
                 raise IssuerUnavailable("gave no token to the replica that asked")
-            if endpoint is None:  # Before the claim, so that nobody waits on that for a discovery.
-                endpoint = await find_endpoint()
+            if issuer is None:  # Before the claim, so that nobody waits on that for a discovery.
+                issuer = await find_issuer()
             if claimed := await self._claim(grant):
                 self.took_over = bool(grant.claim)
-                return await self._refresh(claimed, endpoint)
+                return await self._refresh(claimed, issuer)
 
     def _is_due(self, grant: Grant) -> bool:
         if grant.id != self._stale.id or not (grant.access and grant.refresh_token):
@@ -108,10 +108,10 @@ class Refresh:
     def _is_mine(self, grant: Grant) -> bool:
         return grant.claim.startswith(self._id)
 
-    async def _refresh(self, claimed: Grant, endpoint: Endpoint) -> Grant | None:
+    async def _refresh(self, claimed: Grant, issuer: IssuerRequests) -> Grant | None:
         self._tasks.start(self._keep_claim())
         try:
-            successor = claimed.refreshed(await endpoint.refresh(claimed))
+            successor = claimed.refreshed(await issuer.refresh(claimed))
         except IssuerError as error:
             if isinstance(error, IssuerRefused) and _ends_grant(error, claimed):
                 return await self._drop(claimed, error)
@@ -119,7 +119,7 @@ class Refresh:
                 await self._set_claim("")
             raise
         else:
-            return await self._store(successor, endpoint)
+            return await self._store(successor, issuer)
         finally:
             self._is_over = True
 
@@ -136,7 +136,7 @@ class Refresh:
             self._owner, lambda grant: replace(grant, claim=claim) if self._is_mine(grant) else grant
         )
 
-    async def _store(self, successor: Grant, endpoint: Endpoint) -> Grant | None:
+    async def _store(self, successor: Grant, issuer: IssuerRequests) -> Grant | None:
         """Also if the claim was taken over, since these are then the only tokens that can work."""
         was_dropped = False
 
@@ -158,7 +158,7 @@ class Refresh:
                     raise
                 await asyncio.sleep(_STORE_RETRY_SECONDS)
         if grant is None:  # The user disconnected meanwhile, and could not revoke these.
-            await endpoint.revoke(successor)
+            await issuer.revoke(successor)
         elif was_dropped:
             await self._grants.announce(self._owner, None, has_ended=False)
         return grant

@@ -1,8 +1,8 @@
-"""The tokens that a replica holds in memory, and the tasks that get new ones."""
+"""The tokens that a replica holds in memory."""
 
 import asyncio
 import math
-from collections.abc import Coroutine, Hashable
+from collections.abc import Hashable
 from typing import Any, Generic, TypeVar
 
 from sidecar.credentials.oauth.token_endpoint import AccessToken
@@ -25,7 +25,6 @@ class Slot:
 
 
 S = TypeVar("S", bound=Slot)
-T = TypeVar("T")
 
 
 class Slots(Generic[S]):
@@ -53,45 +52,3 @@ class Slots(Generic[S]):
 
     def drop(self, key: Hashable) -> None:
         self._slots.pop(key, None)
-
-
-class Tasks:
-    """Work that belongs to the replica, so that no request can cancel it."""
-
-    def __init__(self) -> None:
-        self._running: set[asyncio.Task[Any]] = set()
-        self._finishing: set[asyncio.Task[Any]] = set()
-        self._is_closed = False
-
-    def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        task = asyncio.create_task(work)
-        self._running.add(task)
-        task.add_done_callback(self._forget)
-        if self._is_closed:  # A notice can still arrive.
-            task.cancel()
-        return task
-
-    async def complete(self, work: Coroutine[Any, Any, T]) -> T:
-        """Wait for work that must not stop half way, even if the request that waits is cancelled."""
-        task = self.start(work)
-        self._finishing.add(task)
-        return await asyncio.shield(task)
-
-    def let_finish(self) -> None:
-        """Make `close` wait for the current task, which is about to do what cannot be repeated."""
-        if (task := asyncio.current_task()) in self._running:
-            self._finishing.add(task)
-
-    async def close(self, seconds: float) -> None:
-        for task in self._running - self._finishing:
-            task.cancel()
-        if self._finishing:
-            await asyncio.wait(self._finishing, timeout=seconds)
-        self._is_closed = True
-        for task in self._running:
-            task.cancel()
-        await asyncio.gather(*self._running, return_exceptions=True)
-
-    def _forget(self, task: asyncio.Task[Any]) -> None:
-        self._running.discard(task)
-        self._finishing.discard(task)

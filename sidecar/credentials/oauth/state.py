@@ -7,7 +7,8 @@ from collections.abc import Callable
 from sidecar.auth.encryption import Cipher
 from sidecar.credentials.oauth.grants import Grants
 from sidecar.credentials.oauth.registration import Clients
-from sidecar.credentials.oauth.slots import Slot, Slots, Tasks
+from sidecar.credentials.oauth.slots import Slot, Slots
+from sidecar.resources.tasks import ReplicaTasks
 from sidecar.store.interface import Clock
 from sidecar.store.records import Records
 
@@ -23,7 +24,7 @@ class OAuthState:
     ) -> None:
         self.clock = clock
         self.is_closing = False  # No refresh starts then, since there may be no time to store its answer.
-        self.tasks = Tasks()
+        self.tasks = ReplicaTasks()
         self.clients = Clients(records, cipher)
         self.grants = Grants(records, cipher, self.tasks, clock) if records and cipher is not None else None
         self.slots = Slots(Slot)  # For the tokens that are not stored.

@@ -18,7 +18,7 @@ from sidecar.credentials.oauth.digest import digest
 from sidecar.credentials.oauth.discovery import DiscoveryError, Issuer, valid_scopes
 from sidecar.credentials.oauth.grant import Grant, Owner
 from sidecar.credentials.oauth.grants import Grants, GrantSlot
-from sidecar.credentials.oauth.refresh import Endpoint, Refresh
+from sidecar.credentials.oauth.refresh import IssuerRequests, Refresh
 from sidecar.credentials.oauth.registration import Client
 from sidecar.credentials.oauth.state import OAuthState
 from sidecar.credentials.oauth.token_endpoint import IssuerError, Tokens
@@ -183,19 +183,19 @@ class AccountCredentials(BearerCredentials[GrantSlot]):
         state = self._state
         refresh = Refresh(self._grants, state.tasks, state.clock, self._owner(caller.id), stale)
         try:
-            slot.hold(await refresh.run(partial(self._endpoint, stale)))
+            slot.hold(await refresh.run(partial(self._issuer_requests, stale)))
         finally:
             state.takeovers += refresh.took_over
             state.lost_grants[self._name] += refresh.lost_grant
 
-    async def _endpoint(self, grant: Grant) -> Endpoint:
+    async def _issuer_requests(self, grant: Grant) -> IssuerRequests:
         issuer, client = await self._issuer_and_client(grant)
 
         async def refresh(claimed: Grant) -> Tokens:
             form = {"refresh_token": claimed.refresh_token, "resource": claimed.resource}
             return await self._request_tokens(issuer, client, {"grant_type": "refresh_token", **form})
 
-        return Endpoint(refresh, self._revoke)
+        return IssuerRequests(refresh, self._revoke)
 
     async def _issuer_and_client(self, grant: Grant) -> tuple[Issuer, Client]:
         """Those of the grant, whichever issuer the server names today."""

@@ -17,7 +17,7 @@ _MAX_RECORDS = 50_000  # One for each user and server, so that no user can fill 
 _MAX_PER_RECORD = 4
 
 
-class Attempt(NamedTuple):
+class ConnectAttempt(NamedTuple):
     """All that the callback needs. It takes nothing but the code from the request."""
 
     user: str
@@ -33,7 +33,7 @@ class Attempt(NamedTuple):
     scopes: list[str]
 
 
-class Attempts:
+class ConnectAttempts:
     """An attempt is found by its `state`, and given once, to the browser that holds its secret.
 
     Each method raises StoreDown or CollectionFull.
@@ -46,7 +46,7 @@ class Attempts:
     async def has_unfinished(self, user: str, server: str) -> bool:
         return bool(self._live(await self._records.get(_record_id(user, server))))
 
-    async def begin(self, attempt: Attempt, browser: str) -> str:
+    async def begin(self, attempt: ConnectAttempt, browser: str) -> str:
         """Returns the `state`."""
         id = _record_id(attempt.user, attempt.server)
         state = f"{id}.{secrets.token_urlsafe(32)}"
@@ -61,7 +61,7 @@ class Attempts:
         await self._records.update(id, add, VALID_SECONDS)
         return state
 
-    async def take(self, state: str, browser: str) -> Attempt:
+    async def take(self, state: str, browser: str) -> ConnectAttempt:
         """A request from another browser leaves the attempt as it is."""
         proof = digest(state, browser)
 
@@ -78,7 +78,7 @@ class Attempts:
 
         before, _ = await self._records.update(state.partition(".")[0], remove, VALID_SECONDS)
         entry = own(before)
-        return Attempt(*(entry[name] for name in Attempt._fields))
+        return ConnectAttempt(*(entry[name] for name in ConnectAttempt._fields))
 
     def _live(self, stored: Value | None) -> list[Value]:
         return [entry for entry in stored["attempts"] if entry["expiresAt"] > self._now()] if stored else []

@@ -10,7 +10,7 @@ from sidecar.credentials.oauth.discovery import DiscoveryError, Issuer, Protecti
 from sidecar.credentials.oauth.registration import Client
 from sidecar.credentials.oauth.user_accounts import Account, AccountCredentials
 from sidecar.protocol.refusal import Refusal
-from sidecar.server.connect.attempts import Attempt, Attempts, unknown_attempt
+from sidecar.server.connect.attempts import ConnectAttempt, ConnectAttempts, unknown_attempt
 
 
 class Authorization:
@@ -25,7 +25,7 @@ class Authorization:
         self._public_url = public_url
         self._is_only_server = is_only_server  # Of those that have accounts.
 
-    async def begin(self, attempts: Attempts, caller: Caller, bearer: str, browser: str) -> str:
+    async def begin(self, attempts: ConnectAttempts, caller: Caller, bearer: str, browser: str) -> str:
         """The URL to send the browser to."""
         credentials = self._credentials
         protection = await self._discovery.protection(fresh=True)
@@ -45,7 +45,7 @@ class Authorization:
             )
         elif not (issuer.sends_iss or callback.label):
             await credentials.reserve_callback(issuer)
-        attempt = Attempt(
+        attempt = ConnectAttempt(
             user=caller.id,
             bearer=bearer,
             server=self._server,
@@ -61,7 +61,7 @@ class Authorization:
         state = await attempts.begin(attempt, browser)
         return self._request_url(issuer.authorization_endpoint, client, attempt, state)
 
-    async def finish(self, attempt: Attempt, response: Mapping[str, str]) -> None:
+    async def finish(self, attempt: ConnectAttempt, response: Mapping[str, str]) -> None:
         """Store the grant. The response must have passed `check_issuer`."""
         if attempt.server_url != self._discovery.server_url:  # The token would be for the old one.
             raise unknown_attempt()
@@ -109,7 +109,7 @@ class Authorization:
             scopes.append(offline_access.SCOPE)
         return list(valid_scopes(scopes))
 
-    def _request_url(self, endpoint: str, client: Client, attempt: Attempt, state: str) -> str:
+    def _request_url(self, endpoint: str, client: Client, attempt: ConnectAttempt, state: str) -> str:
         from authlib.oauth2.rfc6749.parameters import prepare_grant_uri
         from authlib.oauth2.rfc7636 import create_s256_code_challenge
 
@@ -128,7 +128,7 @@ class Authorization:
         return url
 
 
-def check_issuer(attempt: Attempt, callback: Callback, response: Mapping[str, str]) -> None:
+def check_issuer(attempt: ConnectAttempt, callback: Callback, response: Mapping[str, str]) -> None:
     """RFC 9207 and RFC 9700 4.4.2. Until this has passed, nothing else in the response may be used."""
     if response.get("iss", None if attempt.expects_iss else attempt.issuer) != attempt.issuer:
         cause = "its iss is wrong or missing"

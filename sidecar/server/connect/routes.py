@@ -23,7 +23,7 @@ from sidecar.pipeline.snapshot import Snapshot
 from sidecar.protocol.headers import Headers
 from sidecar.protocol.refusal import BadGateway, Refusal
 from sidecar.server import access, pages
-from sidecar.server.connect.attempts import VALID_SECONDS, Attempt, Attempts, unknown_attempt
+from sidecar.server.connect.attempts import VALID_SECONDS, ConnectAttempt, ConnectAttempts, unknown_attempt
 from sidecar.server.connect.authorization import Authorization, check_issuer
 from sidecar.server.pages.routing import own_host
 from sidecar.server.pages.sessions import admit
@@ -60,8 +60,10 @@ class Connect:
             routes.append(Route(callback.DOCUMENT_PATTERN, _serve_document, (own_host,)))
         return routes
 
-    def _attempts(self, exchange: Exchange) -> Attempts:
-        return Attempts(self._pipeline.records, exchange.snapshot.controls.cipher, self._pipeline.store.now)
+    def _attempts(self, exchange: Exchange) -> ConnectAttempts:
+        return ConnectAttempts(
+            self._pipeline.records, exchange.snapshot.controls.cipher, self._pipeline.store.now
+        )
 
     async def _identify(self, exchange: Exchange) -> None:
         await (_bearer if presented_key(exchange.request.headers) else self._pages.user)(exchange)
@@ -93,7 +95,7 @@ class Connect:
             await _authorization(exchange, server).finish(attempt, response)
         await pages.render(exchange, "connect/connected.html", server=server.name)
 
-    async def _identify_again(self, exchange: Exchange, attempt: Attempt) -> None:
+    async def _identify_again(self, exchange: Exchange, attempt: ConnectAttempt) -> None:
         """Since it began, the user may have lost access, or left the browser to someone else."""
         if not await self._pages.sessions.resume(exchange):
             if not attempt.bearer:
