@@ -28,6 +28,11 @@ def parsed(body, **options):
     return None
 
 
+def first_value(text, pick):
+    """Like the skimmer, it leaves what follows the value to its caller."""
+    return json.JSONDecoder(object_pairs_hook=pick, strict=False).raw_decode(text.decode(errors="replace"))[0]
+
+
 def without_case(pairs):
     fields = {key.casefold(): value for key, value in pairs}
     assert len(fields) == len(pairs)
@@ -53,9 +58,9 @@ def accepted_arguments_have_one_reading(body):
         if arguments:
             ours = parsed(jsonrpc.dump(arguments))
             json.dumps(ours, allow_nan=False)
-            parsed(text, object_pairs_hook=without_case)
             for pick in PARSERS:
-                assert parsed(text, object_pairs_hook=pick) == {"arguments": ours}
+                assert first_value(text, pick) == {"arguments": ours}
+            first_value(text, without_case)
 
 
 async def a_hook_is_obeyed_only_in_what_it_said(body):
