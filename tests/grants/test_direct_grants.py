@@ -83,13 +83,19 @@ class TestCheck:
             )
 
         target.on_call = echo
-        result = await check(*configured(target.entry | {"oauth": OWN}), *calling({"tool": "echo"}), "--json")
+        entry = target.entry | {"oauth": OWN | {"issuer": provider.url}}
+        result = await check(*configured(entry), *calling({"tool": "echo"}), "--json")
         assert target.received("tools/call")
         assert provider.issued_tokens()[0][:30] not in result.output
 
-    async def test_it_names_the_issuers_refusal(self, target):
-        result = await check(*configured(target.entry | {"oauth": OWN | {"clientSecret": "wrong"}}))
-        assert "invalid_client" in result.stderr
+    async def test_it_names_the_issuers_refusal(self, target, provider):
+        oauth = OWN | {"issuer": provider.url, "clientSecret": "wrong"}
+        assert "invalid_client" in (await check(*configured(target.entry | {"oauth": oauth}))).stderr
+
+    async def test_it_sends_no_secret_to_an_issuer_that_only_the_server_names(self, target, provider):
+        result = await check(*configured(target.entry | {"oauth": OWN}))
+        assert provider.token_requests("client_credentials") == []
+        assert "oauth.issuer" in result.stderr and provider.url in result.stderr
 
 
 class TestExchange:

@@ -158,6 +158,8 @@ class BearerCredentials(Credentials, ABC, Generic[S]):
             return Refusal(
                 502, "issuer_refused", f"{start}: the issuer {failure}. Tell the gateway's operator."
             )
+        if isinstance(failure, DiscoveryError) and self._state.grants is None:  # A check, by the operator.
+            return Refusal(503, "issuer_unavailable", f"{start}: {failure}.")
         cause = "the issuer has not answered in time"
         if isinstance(failure, IssuerError):
             cause = f"the issuer {failure}"

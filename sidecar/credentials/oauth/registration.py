@@ -54,7 +54,7 @@ class Clients:
 
     def __init__(self, records: Records | None, cipher: Cipher | None) -> None:
         self.registered = 0
-        self._first_issuers = records and FirstIssuers(records)
+        self._first_issuers = FirstIssuers(records) if records else None
         stored = records and records.lookup("oauth-clients", max_size=_MAX_RECORDS)
         self._registrations = EncryptedCollection(stored, cipher) if stored and cipher else None
 
@@ -64,9 +64,14 @@ class Clients:
         if settings.client_id is None:
             return None
         own = settings.issuer
-        if own is None and self._first_issuers:
+        if own is None:
+            if self._first_issuers is None:
+                raise DiscoveryError(
+                    f"it names the issuer {issuer.url}, and a check cannot tell that its clientId is for "
+                    "that one. If it is, set oauth.issuer"
+                )
             own = await self._first_issuers.of(discovery.server_url, settings.client_id, issuer.url)
-        if own and own.removesuffix("/") != issuer.url.removesuffix("/"):
+        if own.removesuffix("/") != issuer.url.removesuffix("/"):
             raise DiscoveryError(
                 f"its issuer is now {issuer.url}, but its clientId is for {own}. "
                 "If that is right, set oauth.issuer, and the clientId and clientSecret for it"
