@@ -37,6 +37,7 @@ class FirstIssuers:
         Raises StoreDown.
         """
         sharing = {_callback_key(each) for each in servers if each.oauth and not each.oauth.own_callback}
+        await self._records.refresh()
         if self._first(sharing) in (None, named):
             await self._note(_callback_key(own), named)
         return self._first(sharing) or named
