@@ -11,31 +11,31 @@ import shutil
 import sys
 import time
 from collections import defaultdict
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import uvloop
 
 from benchmarks.cost import gateways, measures, report
-from benchmarks.cost.clients import connected
+from benchmarks.cost.clients import WrongReply, connected
 from benchmarks.cost.proxies import TOOLS, FastMcp, Traefik, pin
 from tests.support.processes import CHECKOUT
 
 RELEASED_PROGRAM = (TOOLS / "released/venv/bin/python", "-I", "-m", "sidecar")
-PURE, COMPILED, TRAEFIK, RELEASED, FASTMCP = "Pure Python", "Compiled", "Traefik", "Last release", "FastMCP"
+OWN, OTHER, TRAEFIK, RELEASED, FASTMCP = "sidecar", "Other checkout", "Traefik", "Last release", "FastMCP"
 OPTIONAL = ["fastmcp", "idle", "events"]
 COMPLAINTS = ["Redis is unavailable", "not kept for the audit"]
 IDLE_STREAMS = 5000
-WARM_UP_CALLS = 500
+WARM_UP_CALLS, WARM_UP_CONNECTIONS = 500, 16
 
 
 class Run:
     def __init__(self, options, stack, proxy_core):
         self._wanted, self._turns = options.measures, options.turns
-        self._builds = {PURE: CHECKOUT} | ({COMPILED: options.compiled.resolve()} if options.compiled else {})
+        self._builds = {OWN: CHECKOUT} | ({OTHER: options.other.resolve()} if options.other else {})
         self._stack, self._core = stack, proxy_core
         self._services = stack.enter_context(gateways.services())
-        self._proxies = {}
+        self._proxies, self._faults = {}, []
         self._results = {build: defaultdict(list) for build in self._builds}
         self._costs, self._latencies = defaultdict(list), defaultdict(list)
 
@@ -58,18 +58,29 @@ class Run:
         pin(proxy, self._core)
         if isinstance(proxy, gateways.Key):
             await proxy.prepare()
-        async with connected(proxy, min(calls, measures.CONNECTIONS)) as clients:
+        async with connected(proxy, min(calls, WARM_UP_CONNECTIONS)) as clients:
             await clients.call(max(calls, proxy.users))
 
     async def round(self):
         for gateway in self._gateways().values():
             await gateway.keep_fresh()
         if "latency" in self._wanted:
-            await self._compare_latencies()
+            with self._noting_failure("latency"):
+                await self._compare_latencies()
         for build, results in self._results.items():
             for name in self._wanted:
-                if (value := await self._measure(name, build)) is not None:
-                    results[name].append(value)
+                with self._noting_failure(name):
+                    if (value := await self._measure(name, build)) is not None:
+                        results[name].append(value)
+
+    @contextmanager
+    def _noting_failure(self, name):
+        """When the machine stalls, a gateway sheds load. That costs one value, and not the whole run."""
+        try:
+            yield
+        except WrongReply as error:
+            self._faults.append(f"A round of {name} is left out, for a wrong reply: {error}")
+            print(self._faults[-1], *error.__notes__, sep="\n", file=sys.stderr)
 
     async def _measure(self, name, build):
         key = f"{build}, key"
@@ -78,8 +89,11 @@ class Run:
                 return await self._compare(TRAEFIK, key)
             case "release":
                 return await self._compare(key, RELEASED)
-            case "pure" if build != PURE:
-                return await self._compare(key, f"{PURE}, key")
+            case "other" if build != OWN:
+                return await self._compare(key, f"{OWN}, key")
+            case "redis":
+                (own,) = await self._costs_of([key])
+                return own.redis_cpu_us
             case "fastmcp":  # Each of its calls takes too long for the usual slice.
                 (slow,) = await self._costs_of([FASTMCP], connections=2, calls=8)
                 (own,) = await self._costs_of([key])
@@ -123,7 +137,9 @@ class Run:
         for name, gateway in self._gateways().items():
             for complaint in COMPLAINTS:
                 if complaint in gateway.stderr:
-                    sys.exit(f"{name} logged {complaint!r}, so its figures above are too good")
+                    self._faults.append(f"{name} logged {complaint!r}, so its figures may be too good")
+        if self._faults:
+            sys.exit("\n".join(self._faults))
 
 
 async def main(options):
@@ -161,7 +177,7 @@ parser.add_argument(
 )
 parser.add_argument("--seconds", type=int, default=480, help="no round begins that would end after this")
 parser.add_argument("--turns", type=int, default=4, help="slices for each side of a comparison in a round")
-parser.add_argument("--compiled", type=Path, help="a directory with the compiled package, to measure too")
+parser.add_argument("--other", type=Path, help="another checkout, to measure beside this one")
 options = parser.parse_args()
 if not (shutil.which("node") and shutil.which("redis-server")) or len(os.sched_getaffinity(0)) < 2:
     sys.exit("This needs two cores, Node and redis-server: apt-get install nodejs npm redis-server")
