@@ -1,5 +1,6 @@
 """A browser's session lasts as long as its key would, on any replica, and opens only pages."""
 
+import asyncio
 import json
 import re
 import uuid
@@ -38,6 +39,14 @@ async def test_a_session_and_its_sign_out_hold_on_every_replica(start_fleet, key
     assert "sidecar-session" not in visitor.cookies
     assert not await copy.is_signed_in()
     assert await elsewhere.is_signed_in()
+
+
+async def test_sign_outs_at_the_same_moment_all_hold(start_fleet):
+    fleet = await start_fleet()
+    visitors = [await Visitor(fleet).sign_in(ALICE) for _ in range(6)]
+    copies = [Visitor(fleet, cookies=each.cookies) for each in visitors]
+    await asyncio.gather(*(each.post("/console/sign-out") for each in visitors))
+    assert [await each.is_signed_in() for each in copies] == [False] * 6
 
 
 async def test_pages_open_while_redis_is_away(start_fleet):

@@ -64,8 +64,7 @@ class BrowserSessions:
         if session and (caller := await self._live_caller(exchange, session)):
             _note(exchange, caller)
             with suppress(StoreDown, CollectionFull):
-                ended = [*await self._signed_out(caller), session.id][-_SIGN_OUTS_PER_USER:]
-                await self._sign_outs.put(_record_id(caller), {"sessions": ended}, MAX_SECONDS)
+                await self._add_sign_out(_record_id(caller), session.id)
         return Cookie(SESSION, seconds=0)
 
     async def _start(self, exchange: Exchange, key: str, claims: dict[str, Any], seconds: float) -> Cookie:
@@ -110,8 +109,21 @@ class BrowserSessions:
         return caller
 
     async def _signed_out(self, caller: Caller) -> list[str]:
-        ended = (await self._sign_outs.get(_record_id(caller)) or {}).get("sessions")
-        return ended if isinstance(ended, list) else []
+        return _session_ids(await self._sign_outs.get(_record_id(caller)))
+
+    async def _add_sign_out(self, record_id: str, session_id: str) -> None:
+        old = None
+        while True:
+            new = {"sessions": [*_session_ids(old), session_id][-_SIGN_OUTS_PER_USER:]}
+            found = await self._sign_outs.compare_and_set(record_id, old, new, MAX_SECONDS)
+            if found == old:
+                return
+            old = found
+
+
+def _session_ids(sign_outs: dict[str, Any] | None) -> list[str]:
+    ended = (sign_outs or {}).get("sessions")
+    return ended if isinstance(ended, list) else []
 
 
 def admit(exchange: Exchange, caller: Caller) -> None:
