@@ -18,7 +18,7 @@ Post = Callable[[McpRequest, Json], Awaitable[None]]
 class Questions:
     """One call's open questions. The time that a client takes to answer is not the server's silence."""
 
-    __slots__ = ("_active_at", "_open", "_post", "request")
+    __slots__ = ("_active_at", "_open", "_post", "_timer", "request")
 
     def __init__(self, request: McpRequest, post: Post) -> None:
         self.request = request
@@ -63,26 +63,22 @@ class Questions:
     @asynccontextmanager
     async def watchdog(self) -> AsyncIterator[None]:
         """Raises ReadTimeout when no seconds are left."""
-
-        loop = asyncio.get_running_loop()
-        timer: asyncio.TimerHandle
-
-        def check() -> None:
-            nonlocal timer
-            if (left := self.seconds_left()) > 0:
-                timer = loop.call_later(left, check)
-            else:
-                timeout.reschedule(0)
-
+        timeout = asyncio.timeout(None)
         self.note_activity()
-        timer = loop.call_later(self.request.read_timeout, check)
+        self._timer = asyncio.get_running_loop().call_later(self.request.read_timeout, self._check, timeout)
         try:
-            async with asyncio.timeout(None) as timeout:
+            async with timeout:
                 yield
         except TimeoutError:
             raise ReadTimeout(self.request.read_timeout) from None
         finally:
-            timer.cancel()
+            self._timer.cancel()
+
+    def _check(self, timeout: asyncio.Timeout) -> None:
+        if (left := self.seconds_left()) > 0:
+            self._timer = asyncio.get_running_loop().call_later(left, self._check, timeout)
+        else:
+            timeout.reschedule(0)
 
     async def _ask(self, question: Json) -> None:
         assert self.request.ask

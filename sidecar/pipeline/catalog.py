@@ -200,7 +200,7 @@ class Catalog:
             if refusal := fetch.delayed(is_overdue=remaining <= 0):
                 stop_waiting(refusal)
             else:
-                timer = loop.call_later(min(remaining, _TOKEN_CHECK_SECONDS), check_delay)
+                timer = loop.call_later(min(remaining, _TOKEN_CHECK_SECONDS), check_delay)  # noqa: F821
 
         def stop_waiting(refusal: Refusal) -> None:
             nonlocal is_late
@@ -225,6 +225,7 @@ class Catalog:
                 raise
         finally:
             timer.cancel()
+            del check_delay  # It refers to itself, and that cycle would keep the fetched list.
             answer.cancel()
             if known.fetching is answer:
                 known.fetching = None

@@ -161,6 +161,7 @@ class Pipeline:
             if record.outcome != "cancelled":
                 exchange.attempt.report()
             exchange.attempt.close()
+        exchange.call = None  # Its filters may refer to the exchange, and a cycle would keep the body.
         if record.kind:
             self.metrics.count(record)
         if exchange.span:

@@ -2,12 +2,17 @@
 
 import asyncio
 import gc
+import inspect
+from contextlib import contextmanager
 
 import pytest
 
 from sidecar.pipeline.exchange import Exchange
 from sidecar.upstream.interface import Request
 from tests.support import rpc
+from tests.support.combined import stateless
+from tests.support.fake_command import fake_command
+from tests.support.fake_mcp_server import FakeMcpServer
 from tests.support.gateway import SERVER, wire
 from tests.support.waiting import wait_until
 
@@ -25,6 +30,22 @@ def left_behind():
 
     yield find
     gc.enable()
+
+
+@contextmanager
+def cyclic_garbage():
+    """Afterwards the list names the gateway's objects and functions that only a collection frees."""
+    names = []
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        yield names
+        gc.collect()
+        kinds = {each if inspect.isfunction(each) else type(each) for each in gc.garbage}
+        names += sorted(kind.__qualname__ for kind in kinds if kind.__module__.startswith("sidecar."))
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
 
 
 async def test_no_way_of_ending_leaves_a_request_in_a_cycle(start_gateway, target, dead_url, left_behind):
@@ -45,3 +66,35 @@ async def test_no_way_of_ending_leaves_a_request_in_a_cycle(start_gateway, targe
     assert statuses == [200, 502, 502, 429, 413]
     await asyncio.sleep(0)
     assert left_behind() == []
+
+
+@pytest.mark.parametrize("era", [lambda message: message, stateless], ids=["handshake", "stateless"])
+@pytest.mark.parametrize(
+    ("path", "message"),
+    [
+        ("/mcp/plain", rpc.call("echo")),
+        ("/mcp", rpc.call("search_echo")),
+        ("/mcp", rpc.request("tools/list")),
+        ("/mcp/all", rpc.call("call_tool", {"name": "search_echo"})),
+        ("/mcp/local", rpc.call("about")),
+    ],
+    ids=["proxied", "combined", "list", "search", "command"],
+)
+async def test_a_call_leaves_nothing_for_the_collector(
+    start_gateway, start_target, target, path, message, era
+):
+    server = await start_target(FakeMcpServer)
+    server.offers("echo")
+    gateway = await start_gateway(
+        mcpServers={"search": server.entry, "local": fake_command(), "plain": {"url": target.url}},
+        toolsets={"all": {"tools": ["*/*"], "search": True}},
+        rules=[{"tools": ["*/*"], "when": "has(args.force)", "action": "deny"}],
+    )
+
+    async def call():
+        assert b'"result"' in (await gateway.post(path, era(message))).body
+
+    await call()
+    with cyclic_garbage() as garbage:
+        await call()
+    assert not garbage, garbage
