@@ -58,9 +58,9 @@ CAUSES = {
     # docs/records.md. A change to keys or blocks is late, or an old key or block is not known.
     "change": [Cause(_redis_or_own_replica)],
     "record": [Cause(_start_without_redis)],
-    # docs/sessions.md
+    # docs/one-endpoint.md
     "parked call": [Cause(_anything_on_its_way)],
-    # docs/tokens.md and docs/sign-in.md. A refresh token that came twice is dated by its first use.
+    # docs/credentials.md and docs/sign-in.md. A refresh token that came twice is dated by its first use.
     "grant": [Cause(_flush_and_replica, before=REFRESH_SECONDS)],
     "sign-in": [Cause(_flush, before=REFRESH_SECONDS)],
     "refresh token": [
