@@ -20,7 +20,7 @@ BIN := .venv/bin
 export PATH := $(CURDIR)/.tools/conda/bin:$(PATH)
 PATH_WITH_NODE = $(CURDIR)/.tools/node/bin:$(PATH)
 
-.PHONY: bench help setup released npm-servers demo demo-fleet screenshot test test-cluster test-tls conformance lint format dashboards values-schema benchmark-list benchmark-memory benchmark-pages benchmark-parsers overload soak fuzz constraints clean
+.PHONY: bench help setup released npm-servers demo demo-fleet screenshot test test-browser test-cluster test-tls conformance lint format dashboards values-schema benchmark-list benchmark-memory benchmark-pages benchmark-parsers overload soak fuzz constraints clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-18s %s\n", $$1, $$2}' Makefile
@@ -45,7 +45,10 @@ screenshot: .venv/.installed ## Make docs/admin.png from the demo fleet; needs C
 	$(BIN)/python -m examples.fleet.screenshot
 
 test: setup ## Run the tests; PYTEST_ARGS passes arguments to pytest
-	$(BIN)/python -m pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder --ignore $(CLUSTER_TESTS) $(PYTEST_ARGS)
+	$(BIN)/python -m pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder --ignore $(CLUSTER_TESTS) -m "not browser" $(PYTEST_ARGS)
+
+test-browser: setup ## Run the tests of sign-in and the pages in a browser; needs Chromium and make npm-servers
+	$(BIN)/python -m pytest -n 2 --dist loadfile -m browser $(PYTEST_ARGS)
 
 test-cluster: .venv/.installed ## Install and upgrade the chart on a Kubernetes API server; needs it, etcd and Helm
 	$(BIN)/python -m pytest $(CLUSTER_TESTS) $(PYTEST_ARGS)

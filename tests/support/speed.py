@@ -38,7 +38,11 @@ def pytest_make_collect_report(collector):
         return (yield)
 
 
+@pytest.hookimpl(tryfirst=True)  # Before `-m` selects.
 def pytest_collection_modifyitems(items):
+    for item in items:
+        if "chromium" in item.fixturenames:
+            item.add_marker("browser")
     items.sort(key=lambda item: not item.nodeid.startswith(SLOW_DIRECTORIES))
 
 
