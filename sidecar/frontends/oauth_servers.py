@@ -56,6 +56,11 @@ class OAuthServers:
             return await (self._served if has_own_session else proxy).serve(exchange, name, "")
         intake.check_proxyable(exchange, "")
         body = await mcp_base.read_body(exchange)
+        if exchange.record.method == "tools/call" and not (has_own_session or _may_declare_client(body)):
+            try:  # Nearly every request. Nothing below applies to it.
+                return await proxy.proxy(exchange, server, "", body)
+            except ConsentNeeded as needed:
+                return await answer_without_credential(exchange, needed)
         if exchange.record.method in METHODS.values() and isinstance(server.credentials, AccountCredentials):
             await self._changes.catch_up(exchange.snapshot.controls.records)
         client = await _declared_client(body)
@@ -135,10 +140,14 @@ async def _unless_delayed(exchange: Exchange, server: McpServer, sending: Awaita
         timer.cancel()
 
 
+def _may_declare_client(body: RequestBody) -> bool:
+    return b'"elicitation"' in body.data
+
+
 async def _declared_client(body: RequestBody) -> ClientProfile:
     """What this one request says of its client. A body that says nothing is not read further."""
     message = body.rpc and body.rpc.only
-    if not (message and message.expects_answer and b'"elicitation"' in body.data):
+    if not (message and message.expects_answer and _may_declare_client(body)):
         return ClientProfile()
     document = await body.document()
     if message.method == "initialize":

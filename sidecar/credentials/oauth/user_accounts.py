@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Literal, NamedTuple
 
 from sidecar.auth.callers import Caller
@@ -137,9 +137,7 @@ class AccountCredentials(BearerCredentials[GrantSlot]):
         return self._state.grants
 
     def _owner(self, user: str) -> Owner:
-        kind, _, subject = user.partition(":")
-        lasting = self._long_prefix + subject if kind == "jwt" else user
-        return Owner(lasting, self._name, self._url_digest, user)
+        return _owner(user, self._long_prefix, self._name, self._url_digest)
 
     def _is_usable(self, grant: Grant | None) -> bool:
         """Whether it has a token or can get one, and is of the issuer and client now configured."""
@@ -270,3 +268,9 @@ class AccountCredentials(BearerCredentials[GrantSlot]):
             except StoreDown as error:
                 return self._refusal(error)
         return ConsentNeeded(self._name, self.connect_url, "lacks_scope", scopes)
+
+
+@lru_cache(maxsize=4096)  # Each call asks for it twice.
+def _owner(user: str, long_prefix: str, server: str, url_digest: str) -> Owner:
+    kind, _, subject = user.partition(":")
+    return Owner(long_prefix + subject if kind == "jwt" else user, server, url_digest, user)
