@@ -19,6 +19,7 @@ HEADERS = {
     "Content-Type": "application/json",
     "MCP-Protocol-Version": "2025-06-18",
 }
+_NUMBER = b"<number >"  # As long as the number that replaces it.
 
 
 def tool_call(tool, **arguments):
@@ -40,11 +41,13 @@ class Called:
 
     @cached_property
     def requests(self):
-        return itertools.cycle([self._request(user) for user in range(self.users)])
+        """No two have the same argument, so that nothing can be answered from a cache."""
+        templates = itertools.cycle([self._request(user).split(_NUMBER) for user in range(self.users)])
+        return (b"%b%09d%b" % (before, number, after) for number, (before, after) in enumerate(templates))
 
     def _request(self, user):
         path, tool = self.route(user)
-        body = orjson.dumps(tool_call(tool, text="hello"))
+        body = orjson.dumps(tool_call(tool, text=f"hello {_NUMBER.decode()}"))
         own = {
             "Host": self.address,
             "Authorization": f"Bearer {self.bearer(user)}",
@@ -76,7 +79,7 @@ class _Connection(asyncio.Protocol):
         status, body = self._parser.get_status_code(), self._body
         if self._reply.done():  # Cancelled, after a wrong reply on another connection.
             return
-        if status == 200 and b'"text":"hello"' in body and b'"isError":true' not in body:
+        if status == 200 and b'"text":"hello ' in body and b'"isError":true' not in body:
             self._reply.set_result(None)
         else:
             self._reply.set_exception(WrongReply(status, body))
