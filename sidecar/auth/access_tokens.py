@@ -12,7 +12,7 @@ import orjson
 from sidecar.auth import fingerprints
 from sidecar.auth.callers import Caller
 from sidecar.auth.controls import Controls
-from sidecar.auth.issuers import Issuer, route_of
+from sidecar.auth.issuers import TrustedIssuer, route_of
 from sidecar.auth.jws import Claims, invalid
 from sidecar.auth.tokens import TokenCache
 from sidecar.protocol.refusal import Refusal
@@ -32,7 +32,7 @@ class _Opened(NamedTuple):
 
 
 class AccessTokens:
-    def __init__(self, issuer: Issuer, public_url: str, controls: Controls) -> None:
+    def __init__(self, issuer: TrustedIssuer, public_url: str, controls: Controls) -> None:
         self._issuer = issuer
         self._cipher = controls.cipher
         self._sign_ins = controls.sign_ins

@@ -9,7 +9,7 @@ from sidecar.upstream.interface import UpstreamError
 Fetch = Callable[[str], Awaitable[Any]]
 
 
-class DiscoveryError(Exception):
+class MetadataError(Exception):
     """Its message says what is wrong with the issuer's metadata."""
 
 
@@ -27,14 +27,14 @@ async def metadata(issuer: str, fetch: Fetch) -> dict[str, Any]:
         if named == issuer:
             return dict(document)
         failures.append(f"{url} names the issuer {named!r:.200}, which is not the configured one")
-    raise DiscoveryError("; ".join(failures))
+    raise MetadataError("; ".join(failures))
 
 
 def endpoint(document: dict[str, Any], name: str) -> str:
     """A URL from the metadata. An HTTPS issuer may not send the gateway to plain HTTP."""
     url = document.get(name)
     if not isinstance(url, str) or urlsplit(url).scheme not in ("https", urlsplit(document["issuer"]).scheme):
-        raise DiscoveryError(f"its metadata has no {name}, or one that is not HTTPS")
+        raise MetadataError(f"its metadata has no {name}, or one that is not HTTPS")
     return url
 
 

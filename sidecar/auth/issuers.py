@@ -17,7 +17,7 @@ _MAX_CALLERS = 10_000
 _SPACE_SEPARATED = ("scope", "scp")
 
 
-class Issuer:
+class TrustedIssuer:
     def __init__(
         self, name: str, settings: ClaimsConfig, keys: KeySet, config: Config, groups: Mapping[str, Group]
     ) -> None:
@@ -115,7 +115,7 @@ class Issuer:
         return (name,)
 
 
-class JwtIssuer(Issuer):
+class JwtIssuer(TrustedIssuer):
     """One whose own tokens the gateway accepts."""
 
     settings: JwtConfig

@@ -103,7 +103,7 @@ class KeySet:
         try:
             async with asyncio.timeout(_FETCH_SECONDS):
                 keys = _usable_keys(await self._download())
-        except (UpstreamError, discovery.DiscoveryError, TimeoutError, ValueError) as error:
+        except (UpstreamError, discovery.MetadataError, TimeoutError, ValueError) as error:
             cause = str(error) or f"no answer within {_FETCH_SECONDS:g} s"
             log.warning(
                 "Could not fetch jwt.jwksUrl of %s (%s); keeping the keys in hand", self.source.issuer, cause

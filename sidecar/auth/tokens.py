@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from sidecar.auth import fingerprints
 from sidecar.auth.callers import Caller, Group
-from sidecar.auth.issuers import Issuer, JwtIssuer, required, route_of
+from sidecar.auth.issuers import JwtIssuer, TrustedIssuer, required, route_of
 from sidecar.auth.jws import Claims, SignedToken, invalid
 from sidecar.auth.key_set import REFETCH_GAP_SECONDS, KeySet, KeySource
 from sidecar.config import ClaimsConfig, Config
@@ -63,7 +63,7 @@ class Verifier:
             keys = self._take_over(f"jwt {name}", source)
             self._jwt_issuers[name] = JwtIssuer(name, settings, keys, config, groups)
         self.takes_jwts = bool(self._jwt_issuers)
-        self.issuers: dict[str, Issuer] = dict(self._jwt_issuers)
+        self.issuers: dict[str, TrustedIssuer] = dict(self._jwt_issuers)
         self.login = self._add_login(config.login, config, groups) if config.login else None
 
     async def verify(self, text: str, digest: bytes, path: str) -> Caller:
@@ -103,7 +103,7 @@ class Verifier:
         self._key_sets[owner] = keys
         return keys
 
-    def _add_login(self, login: LoginConfig, config: Config, groups: Mapping[str, Group]) -> Issuer:
+    def _add_login(self, login: LoginConfig, config: Config, groups: Mapping[str, Group]) -> TrustedIssuer:
         """Where `jwt` lists the same issuer, its settings hold for those that `login` leaves out."""
         name = login.issuer
         settings: ClaimsConfig = login
@@ -112,7 +112,7 @@ class Verifier:
             inherited = {field: getattr(self._jwt_issuers[name].settings, field) for field in unset}
             settings = login.model_copy(update=inherited)
         keys = self._take_over(f"login {name}", KeySource(name, None, settings.ca_file, config.proxy))
-        issuer = Issuer(name, settings, keys, config, groups)
+        issuer = TrustedIssuer(name, settings, keys, config, groups)
         self.issuers.setdefault(name, issuer)
         return issuer
 
@@ -133,7 +133,7 @@ class Verifier:
             raise _another_audience(issuer)
         return _Verified(self._caller(issuer, claims, text), issuer, issuer.keys.keys, routes, expiry)
 
-    def _caller(self, issuer: Issuer, claims: Claims, text: str) -> Caller:
+    def _caller(self, issuer: TrustedIssuer, claims: Claims, text: str) -> Caller:
         kept = text if self._keeps_tokens else None
         return issuer.caller(claims).with_token(fingerprints.key_id(text), claims, kept)
 
@@ -144,7 +144,7 @@ class Verifier:
         return self._jwt_issuers[name]
 
 
-async def require_signature(token: SignedToken, issuers: Collection[Issuer]) -> None:
+async def require_signature(token: SignedToken, issuers: Collection[TrustedIssuer]) -> None:
     """Raise a Refusal unless one of these issuers signed the token."""
     key_sets = [issuer.keys for issuer in issuers]
     for keys in key_sets:

@@ -26,7 +26,7 @@ _SCALARS = {
 }
 
 
-class Call(NamedTuple):
+class PlannedCall(NamedTuple):
     tool: str
     arguments: Json
     expects_error: bool
@@ -40,7 +40,7 @@ class _JsonScalars(yaml.SafeLoader):
     }
 
 
-def read(path: Path) -> list[Call]:
+def read(path: Path) -> list[PlannedCall]:
     text = files.read_text(path)
     try:
         # The configuration's parser explains a syntax error well, but it reads every value as text.
@@ -53,7 +53,7 @@ def read(path: Path) -> list[Call]:
         if problems:
             raise ValueError("; ".join(problems))
         return [
-            Call(as_text["tool"], typed.get("arguments") or {}, _expects_error(as_text) is True)
+            PlannedCall(as_text["tool"], typed.get("arguments") or {}, _expects_error(as_text) is True)
             for as_text, typed in zip(raw, _typed(text), strict=True)
         ]
     except ValueError as error:

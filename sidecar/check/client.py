@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, contextmanager
 from sidecar.backends import stderr_log
 from sidecar.backends.interface import HttpStatusError, McpRequest, Notify, ignore
 from sidecar.backends.list_pages import read_pages
-from sidecar.check.calls import Call
+from sidecar.check.calls import PlannedCall
 from sidecar.check.results import explain
 from sidecar.config import Config, ServerConfig
 from sidecar.health.tracker import HealthTracker
@@ -47,7 +47,7 @@ class _StderrCause(logging.Handler):
             self.line = line.strip()
 
 
-class Client:
+class CheckClient:
     def __init__(self, name: str, own: ServerConfig, config: Config, connections: Connections) -> None:
         self.stderr_cause = _StderrCause(name)
         own = own.model_copy(update={"pin": None})  # The check reads the file itself, and may be its writer.
@@ -90,7 +90,7 @@ class Client:
             await read_pages(ask_page, "tools", add, entries)
         return entries
 
-    async def call(self, call: Call, notify: Notify) -> Json:
+    async def call(self, call: PlannedCall, notify: Notify) -> Json:
         # A server sends progress only if asked, and progress keeps a long call from timing out.
         params = {"name": call.tool, "arguments": call.arguments, "_meta": {"progressToken": 0}}
         with self._explaining():
@@ -121,11 +121,11 @@ class Client:
 @asynccontextmanager
 async def connect(
     name: str, server: ServerConfig, config: Config, on_token: Callable[[str], None]
-) -> AsyncIterator[Client]:
+) -> AsyncIterator[CheckClient]:
     """`on_token` is given each OAuth token before the server is."""
     connections = Connections()
     connections.oauth.on_token = on_token
-    client = Client(name, server, config, connections)
+    client = CheckClient(name, server, config, connections)
     level = stderr_log.log.level
     stderr_log.log.setLevel(logging.INFO)
     stderr_log.log.addHandler(client.stderr_cause)

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from sidecar.check import schemas
-from sidecar.check.calls import Call
+from sidecar.check.calls import PlannedCall
 from sidecar.check.findings import Finding, error, warning
 from sidecar.protocol import mcp
 from sidecar.protocol.jsonrpc import Json
 
 
-def check_response(call: Call, tool: Json | None, response: Json) -> Iterator[Finding]:
+def check_response(call: PlannedCall, tool: Json | None, response: Json) -> Iterator[Finding]:
     """Yield the findings for a response.
 
     Both an `isError` result and a JSON-RPC error meet `isError: true`.

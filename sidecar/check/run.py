@@ -8,13 +8,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from sidecar.check import files, results
-from sidecar.check.calls import Call
-from sidecar.check.client import Client, NoAnswer, connect
+from sidecar.check.calls import PlannedCall
+from sidecar.check.client import CheckClient, NoAnswer, connect
 from sidecar.check.findings import Finding, error, warning
 from sidecar.check.lint import lint, name_of
 from sidecar.check.pin import Pin
 from sidecar.check.progress import Progress
-from sidecar.check.subject import Subject
+from sidecar.check.subject import CheckedServer
 from sidecar.protocol.jsonrpc import Json
 from sidecar.telemetry.redaction import Redactor
 
@@ -29,12 +29,12 @@ class CheckFailed(Exception):
 class Plan:
     strict: bool
     pin: Pin | None
-    calls: Sequence[Call]
+    calls: Sequence[PlannedCall]
     evidence: Path | None
 
 
 class Check:
-    def __init__(self, subject: Subject, plan: Plan, log: Callable[[str], None]) -> None:
+    def __init__(self, subject: CheckedServer, plan: Plan, log: Callable[[str], None]) -> None:
         self._subject = subject
         self._plan = plan
         self._redactor = Redactor.of_server(subject.server)
@@ -59,7 +59,7 @@ class Check:
         self._redactor.add(token)
         self._call_redactor.add(token)
 
-    async def _run_checks(self, client: Client) -> Json:
+    async def _run_checks(self, client: CheckClient) -> Json:
         hide = self._redactor.hide
         self._progress.begin(f"Connecting to {self._name}")
         header = {
@@ -104,7 +104,7 @@ class Check:
             ],
         }
 
-    async def _call(self, client: Client, call: Call, tool: Json | None) -> Json:
+    async def _call(self, client: CheckClient, call: PlannedCall, tool: Json | None) -> Json:
         started = time.perf_counter()
         findings: Iterable[Finding]
         try:

@@ -18,12 +18,12 @@ class UnknownServer(Exception):
     pass
 
 
-class Subject(NamedTuple):
+class CheckedServer(NamedTuple):
     name: str
     server: ServerConfig
     config: Config
 
-    def with_timeout(self, seconds: float) -> "Subject":
+    def with_timeout(self, seconds: float) -> "CheckedServer":
         return self._replace(server=self.server.model_copy(update={"request_timeout": seconds}))
 
 
@@ -31,26 +31,26 @@ def is_url(name_or_url: str) -> bool:
     return "://" in name_or_url
 
 
-def find(name_or_url: str, config_file: Path | None) -> Subject:
+def find(name_or_url: str, config_file: Path | None) -> CheckedServer:
     return _at_url(name_or_url.strip()) if is_url(name_or_url) else _named(name_or_url, config_file)
 
 
-def _at_url(url: str) -> Subject:
+def _at_url(url: str) -> CheckedServer:
     try:
         server = {"url": http_url(url), "requestTimeout": _URL_TIMEOUT}
     except ValueError as error:
         raise UnknownServer(f"The URL {error}.") from None
     settings = config.from_mapping({"proxy": "env", "mcpServers": {"server": server}}).config
-    return Subject(TargetUrl(url).display_url, settings.mcp_servers["server"], settings)
+    return CheckedServer(TargetUrl(url).display_url, settings.mcp_servers["server"], settings)
 
 
-def _named(name: str, config_file: Path | None) -> Subject:
+def _named(name: str, config_file: Path | None) -> CheckedServer:
     # The error does not quote the name, which may be a mistyped URL with a password.
     if not re.fullmatch(r"[\w.-]+", name):
         raise UnknownServer(f"That is neither a server's name nor a URL; {_URL_HINT}.")
     settings = config.load(config_file, pins=False).config
     if name in settings.mcp_servers:
-        return Subject(name, settings.mcp_servers[name], settings)
+        return CheckedServer(name, settings.mcp_servers[name], settings)
     if name in settings.agents:
         raise UnknownServer(f"{name} is an A2A agent, and only MCP servers can be checked.")
     if not settings.mcp_servers:

@@ -85,7 +85,7 @@ def check(
     raise SystemExit(0 if report["ok"] else 1)
 
 
-def _find_server(name_or_url: str, config_file: Path | None) -> subject.Subject:
+def _find_server(name_or_url: str, config_file: Path | None) -> subject.CheckedServer:
     if config_file and subject.is_url(name_or_url):
         terminal.note("Warning: --config is not read for a URL. Give a server's name to use its credentials.")
     try:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from sidecar.config import Config
-from sidecar.guards.approval import Approval
+from sidecar.guards.approval import ApprovalGuard
 from sidecar.guards.blocks import TargetBlocks
 from sidecar.guards.confirmation import Confirmation
 from sidecar.guards.consent import Consent
@@ -29,7 +29,7 @@ GUARDS: tuple[type[Guard], ...] = (
     ResponseHooks,
     LoopBreaker,
     Confirmation,
-    Approval,
+    ApprovalGuard,
 )
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
-from sidecar.auth import approval_lists
+from sidecar.auth.approval_lists import Approval
 from sidecar.auth.approvals import MAX_ARGUMENT_BYTES, Approvals, Requested, Wanted, store_unavailable
 from sidecar.config import Config
 from sidecar.guards import approval_notice, held_calls
@@ -27,7 +27,7 @@ _MAX_TOKEN = 1024
 
 
 @dataclass
-class Approval(Guard):
+class ApprovalGuard(Guard):
     config: Config
     approvals: Approvals
 
@@ -72,9 +72,9 @@ class _Request:
         self._held = held
         self._holds = dict(zip(wanted, holds, strict=True))  # By digest, as `wanted` is.
         self._wanted = list(wanted.values())
-        self._claimed: list[approval_lists.Approval] = []
+        self._claimed: list[Approval] = []
 
-    async def wait(self, tokens: Sequence[object]) -> list[approval_lists.Approval]:
+    async def wait(self, tokens: Sequence[object]) -> list[Approval]:
         """A store that fails during the wait has until its end to come back."""
         until = asyncio.get_running_loop().time() + self._config.approvals.wait
         try:
@@ -124,11 +124,11 @@ class _Request:
                 self._held.start(self._notify(url, each))
         return found
 
-    async def _notify(self, url: str, approval: approval_lists.Approval) -> None:
+    async def _notify(self, url: str, approval: Approval) -> None:
         is_sent = await approval_notice.send(url, self._config.proxy, approval, self._link(approval))
         self._approvals.counts["notified" if is_sent else "not_notified"] += 1
 
-    def _link(self, approval: approval_lists.Approval) -> str:
+    def _link(self, approval: Approval) -> str:
         return f"{self._held.public_url}/console/approvals?id={approval.id}"
 
     def _answer(self, found: Requested) -> Refusal:
@@ -141,7 +141,7 @@ class _Request:
         results = {id: held_calls.tool_error(payload) for id, payload in payloads.items()}
         return AnsweredByGateway(status, reason, self._describe(first)["message"], results, first.rule)
 
-    def _describe(self, approval: approval_lists.Approval) -> Json:
+    def _describe(self, approval: Approval) -> Json:
         fields = {"id": approval.id, "url": self._link(approval)}
         if approval.state == "denied":
             message = f"{approval.decided_by} denied this call, so it did not run. Do not repeat it."
@@ -172,7 +172,7 @@ async def _send_as_shown(call: Call, holds: Sequence[Hold]) -> None:
     await replace_in_body(call, [ToolCall(hold.message, hold.arguments) for hold in holds if hold.arguments])
 
 
-async def _allow_round(approvals: Approvals, spent: approval_lists.Approval, round: str) -> None:
+async def _allow_round(approvals: Approvals, spent: Approval, round: str) -> None:
     try:
         await approvals.allow_round(spent, round)
     except (StoreDown, CollectionFull):

@@ -5,13 +5,13 @@ from collections.abc import Collection
 
 from sidecar.pipeline.exchange import Exchange
 from sidecar.protocol.refusal import Refusal
-from sidecar.server.listener import Listener
+from sidecar.server.listener import HttpListener
 
 _POLL_SECONDS = 0.02
 _LAST_WRITES_SECONDS = 0.5
 
 
-async def drain(listener: Listener, active: Collection[Exchange], grace: float) -> None:
+async def drain(listener: HttpListener, active: Collection[Exchange], grace: float) -> None:
     """Listening streams end at once. Calls get `grace` seconds, and then end as broken replies."""
     now = asyncio.get_running_loop().time
     stopping = Refusal(503, "shutting_down", "The gateway is shutting down. Try again.", retry_after=1)

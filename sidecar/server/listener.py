@@ -17,7 +17,7 @@ from sidecar.server.downstream import HttpDownstream
 from sidecar.server.slices import in_slices
 from sidecar.server.tls import TlsLayer, handshake_warning
 
-__all__ = ["CannotListen", "Listener"]
+__all__ = ["CannotListen", "HttpListener"]
 
 Handler = Callable[[HttpDownstream], Awaitable[None]]
 
@@ -25,7 +25,7 @@ _DRAIN_SECONDS = 1.0
 _NEXT_REQUEST_SECONDS = 0.25
 
 
-class Listener(web.Server):
+class HttpListener(web.Server):
     """`log` gets the requests that are refused before they reach `handler`."""
 
     def __init__(

@@ -29,7 +29,7 @@ from sidecar.server.connection import DownstreamTimeouts
 from sidecar.server.connection_table import connections_within, descriptor_limit
 from sidecar.server.downstream import HttpDownstream
 from sidecar.server.enforcement import Enforcement
-from sidecar.server.listener import Listener
+from sidecar.server.listener import HttpListener
 from sidecar.server.routes import Routes
 from sidecar.server.shedding import Shedding
 from sidecar.store.interface import Clock, Store
@@ -106,9 +106,9 @@ class Replica:
         self._pipeline.on_close.append(self.enforcement.sse.close)
 
         timeouts = timeouts or DownstreamTimeouts()
-        self._listener = Listener(self._serve, timeouts, self._stopping, self._log_unrouted)
+        self._listener = HttpListener(self._serve, timeouts, self._stopping, self._log_unrouted)
         self._shedding = Shedding(self.load, self._listener.table, self.metrics)
-        self._metrics_listener = Listener(self._serve_metrics_port, timeouts, self._stopping)
+        self._metrics_listener = HttpListener(self._serve_metrics_port, timeouts, self._stopping)
         self._metrics_listener.table.limit = _METRICS_PORT_CONNECTIONS
         self._metrics_port_shedding = Shedding(self.load, self._metrics_listener.table, self.metrics)
         self._routes = Routes(

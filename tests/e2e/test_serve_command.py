@@ -13,7 +13,7 @@ from click.testing import CliRunner
 from sidecar.cli import main
 from sidecar.config import Address
 from sidecar.server.connection import DownstreamTimeouts
-from sidecar.server.listener import CannotListen, Listener
+from sidecar.server.listener import CannotListen, HttpListener
 from tests.support.gateway import configuration
 from tests.support.processes import COMMAND, GatewayProcess, accepts_connections, block_until
 
@@ -59,7 +59,7 @@ def test_a_taken_port_exits_1_and_is_told_from_the_free_one(dead_url):
 
 async def test_a_host_that_cannot_be_a_name_is_told():
     with pytest.raises(CannotListen, match=r"a\.\.b:0: the host name does not resolve"):
-        await Listener(None, DownstreamTimeouts(), asyncio.Event()).open(Address("a..b", 0))
+        await HttpListener(None, DownstreamTimeouts(), asyncio.Event()).open(Address("a..b", 0))
 
 
 def test_every_interface_and_a_free_port_are_announced_at_the_quietest_level(dead_url):

@@ -82,7 +82,7 @@ async def a_token_reply_gives_a_usable_token_or_an_error(body):
     for status in (200, 400):
         issuer = issuer_that_answers(status, body)
         try:
-            tokens = await token_endpoint.request_tokens(issuer, registration.Client("id"), {}, NOW)
+            tokens = await token_endpoint.request_tokens(issuer, registration.ClientIdentity("id"), {}, NOW)
         except token_endpoint.IssuerError as error:
             assert "SECRET" not in str(error)
             continue
@@ -97,7 +97,7 @@ async def a_registration_can_be_stored_and_used(body):
     with suppress(discovery.DiscoveryError):
         known = await registration._register(issuer_that_answers(201, body), Callback(GATEWAY), ())
         assert orjson.loads(orjson.dumps(known)) == known
-        headers, form = registration.Client(*known["client"]).authenticated({"code": "c"})
+        headers, form = registration.ClientIdentity(*known["client"]).authenticated({"code": "c"})
         assert all(map(is_header_value, headers.values()))
         assert form.split(b"&").count(b"code=c") == 1
 
@@ -139,7 +139,7 @@ def a_client_document_speaks_only_for_its_url(body):
 
 
 def a_redirect_may_differ_only_in_a_loopback_port(known, asked):
-    client = clients.Client("id", "", (known,))
+    client = clients.SignInClient("id", "", (known,))
     if redirect_uris.is_valid(known):
         check_redirects(client)
         if asked != known and client.may_redirect_to(asked):

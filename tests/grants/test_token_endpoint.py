@@ -7,11 +7,11 @@ from urllib.parse import parse_qs
 import pytest
 
 from sidecar.credentials.oauth.discovery import Issuer
-from sidecar.credentials.oauth.registration import Client
+from sidecar.credentials.oauth.registration import ClientIdentity
 from sidecar.credentials.oauth.token_endpoint import IssuerRefused, IssuerUnavailable, request_tokens
 from sidecar.upstream.fetch import Fetcher
 
-CLIENT = Client("id", "s:cret", "client_secret_basic")
+CLIENT = ClientIdentity("id", "s:cret", "client_secret_basic")
 
 
 @pytest.fixture
@@ -34,7 +34,7 @@ def ask(target, answer, status=200, client=CLIENT, headers=None):
             None,
             {"client_id": ["id"], "client_secret": ["s:cret"]},
         ),
-        (Client("id"), None, {"client_id": ["id"]}),
+        (ClientIdentity("id"), None, {"client_id": ["id"]}),
     ],
 )
 async def test_the_client_authenticates_in_one_way(target, client, authorization, fields):

@@ -11,7 +11,7 @@ from sidecar.auth.callers import Caller
 from sidecar.config import Config, ServerConfig
 from sidecar.credentials.oauth import token_endpoint
 from sidecar.credentials.oauth.discovery import Discovery, DiscoveryError, Issuer
-from sidecar.credentials.oauth.registration import Client
+from sidecar.credentials.oauth.registration import ClientIdentity
 from sidecar.credentials.oauth.slots import Slot
 from sidecar.credentials.oauth.state import OAuthState
 from sidecar.credentials.oauth.token_endpoint import AccessToken, IssuerError, IssuerRefused, Tokens
@@ -129,7 +129,9 @@ class BearerCredentials(Credentials, ABC, Generic[S]):
         finally:
             slot.renewal = None
 
-    async def _request_tokens(self, issuer: Issuer, client: Client, form: Mapping[str, str | None]) -> Tokens:
+    async def _request_tokens(
+        self, issuer: Issuer, client: ClientIdentity, form: Mapping[str, str | None]
+    ) -> Tokens:
         if not self.settings.send_resource:
             form = {**form, "resource": None}
         counts = self._state.token_requests

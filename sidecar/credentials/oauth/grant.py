@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Self
 
 from sidecar.credentials.oauth.digest import digest
-from sidecar.credentials.oauth.registration import Client
+from sidecar.credentials.oauth.registration import ClientIdentity
 from sidecar.credentials.oauth.token_endpoint import AccessToken, Tokens
 from sidecar.protocol import jsonrpc
 from sidecar.store.records import Value
@@ -31,7 +31,7 @@ class Owner:
 class Grant:
     id: str  # New each time the user connects.
     issuer: str
-    client: Client  # Without its secret if that is in the configuration.
+    client: ClientIdentity  # Without its secret if that is in the configuration.
     resource: str | None
     connected_at: float
     access: AccessToken | None  # None once the issuer has refused the grant.
@@ -68,6 +68,6 @@ class Grant:
             return None
         known = {each.name: value[each.name] for each in fields(cls)}
         known |= {name: tuple(each) for name, each in known.items() if isinstance(each, list)}
-        known["client"] = Client(*known["client"])
+        known["client"] = ClientIdentity(*known["client"])
         known["access"] = known["access"] and AccessToken(**known["access"])
         return cls(**known)

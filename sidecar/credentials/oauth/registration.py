@@ -30,7 +30,7 @@ _TRUSTED_SECONDS = 300.0  # How long a new registration is used without asking w
 _MAX_FIELD = 4096
 
 
-class Client(NamedTuple):
+class ClientIdentity(NamedTuple):
     id: str
     secret: str | None = None
     auth_method: str = NONE
@@ -46,10 +46,10 @@ class Client(NamedTuple):
         return dict(prepared), body.encode()
 
     def __repr__(self) -> str:
-        return f"Client({self.id!r})"
+        return f"ClientIdentity({self.id!r})"
 
 
-class Clients:
+class ClientIdentities:
     """Each method raises DiscoveryError, StoreDown or CollectionFull. `sidecar check` has no `records`."""
 
     def __init__(self, records: Records | None, cipher: Cipher | None) -> None:
@@ -58,7 +58,7 @@ class Clients:
         stored = records and records.lookup("oauth-clients", max_size=_MAX_RECORDS)
         self._registrations = EncryptedCollection(stored, cipher) if stored and cipher else None
 
-    async def configured(self, discovery: Discovery, issuer: Issuer) -> Client | None:
+    async def configured(self, discovery: Discovery, issuer: Issuer) -> ClientIdentity | None:
         """The client in the configuration, if any. It is for `oauth.issuer`, or else the first one seen."""
         settings = discovery.settings
         if settings.client_id is None:
@@ -77,9 +77,9 @@ class Clients:
                 "If that is right, set oauth.issuer, and the clientId and clientSecret for it"
             )
         if settings.client_secret is None:
-            return Client(settings.client_id, is_configured=True)
+            return ClientIdentity(settings.client_id, is_configured=True)
         secret = settings.client_secret.get_secret_value()
-        return Client(settings.client_id, secret, _secret_method(issuer), is_configured=True)
+        return ClientIdentity(settings.client_id, secret, _secret_method(issuer), is_configured=True)
 
     async def own(
         self,
@@ -88,14 +88,14 @@ class Clients:
         callback: Callback,
         scopes: Sequence[str],
         is_retry: bool = False,
-    ) -> Client:
+    ) -> ClientIdentity:
         """The client for a server that has no `clientId`.
 
         Servers share no registration, so a user's consent for one does not pass for another that names the
         same issuer. `is_retry` says that the user's last visit to the issuer did not come back.
         """
         if issuer.takes_client_documents and callback.public_url.startswith("https://"):
-            return Client(callback.document_url)
+            return ClientIdentity(callback.document_url)
         assert self._registrations
         # Some issuers allow a client only the scopes that it registered. With none asked for, these
         # might become its default.
@@ -103,7 +103,7 @@ class Clients:
         id, key = digest(server_url), digest(issuer.url, callback.url, sorted(allowed))
         known = (await self._registrations.get(id, extend=_KEPT_SECONDS) or {}).get(key)
         if known and not await _is_forgotten(issuer, known, is_retry):
-            return Client(*known["client"])
+            return ClientIdentity(*known["client"])
         made = await _register(issuer, callback, allowed)
         self.registered += 1
         log.info("Registered with the issuer %s", issuer.url)
@@ -115,7 +115,7 @@ class Clients:
             return dict([*oldest_first[1 - _MAX_PER_SERVER :], (key, made)])
 
         _, kept = await self._registrations.update(id, add, _KEPT_SECONDS)
-        return Client(*(kept or {}).get(key, made)["client"])
+        return ClientIdentity(*(kept or {}).get(key, made)["client"])
 
     async def reserve_callback(
         self, own: ServerConfig, servers: Iterable[ServerConfig], issuer: Issuer
@@ -199,12 +199,12 @@ async def _is_forgotten(issuer: Issuer, known: Json, is_retry: bool) -> bool:
                 return False
         elif not is_retry and time.time() - known["createdAt"] < _TRUSTED_SECONDS:
             return False
-        return await _is_unknown_client(issuer, Client(*known["client"]))
+        return await _is_unknown_client(issuer, ClientIdentity(*known["client"]))
     except UpstreamError:
         return False
 
 
-async def _is_unknown_client(issuer: Issuer, client: Client) -> bool:
+async def _is_unknown_client(issuer: Issuer, client: ClientIdentity) -> bool:
     """A token endpoint checks the client before the grant, so a made-up grant tells."""
     form = {"grant_type": "refresh_token", "refresh_token": secrets.token_urlsafe()}
     reply = await issuer.fetcher.request("POST", issuer.token_endpoint, *client.authenticated(form))

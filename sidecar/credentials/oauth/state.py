@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from sidecar.auth.encryption import Cipher
 from sidecar.credentials.oauth.grants import Grants
-from sidecar.credentials.oauth.registration import Clients
+from sidecar.credentials.oauth.registration import ClientIdentities
 from sidecar.credentials.oauth.slots import Slot, Slots
 from sidecar.resources.tasks import ReplicaTasks
 from sidecar.store.interface import Clock
@@ -25,7 +25,7 @@ class OAuthState:
         self.clock = clock
         self.is_closing = False  # No refresh starts then, since there may be no time to store its answer.
         self.tasks = ReplicaTasks()
-        self.clients = Clients(records, cipher)
+        self.clients = ClientIdentities(records, cipher)
         self.grants = Grants(records, cipher, self.tasks, clock) if records and cipher is not None else None
         self.slots = Slots(Slot)  # For the tokens that are not stored.
         self.token_requests = Counter[tuple[str, str]]()  # By server, and one of TOKEN_RESULTS.

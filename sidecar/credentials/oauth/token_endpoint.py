@@ -7,7 +7,7 @@ from typing import NamedTuple
 from urllib.parse import parse_qsl
 
 from sidecar.credentials.oauth.discovery import Issuer, valid_scopes
-from sidecar.credentials.oauth.registration import Client
+from sidecar.credentials.oauth.registration import ClientIdentity
 from sidecar.protocol.jsonrpc import Json
 from sidecar.upstream.fetch import Fetched
 from sidecar.upstream.interface import UpstreamError
@@ -84,7 +84,7 @@ class Tokens(NamedTuple):
 
 
 async def request_tokens(
-    issuer: Issuer, client: Client, form: Mapping[str, str | None], now: float
+    issuer: Issuer, client: ClientIdentity, form: Mapping[str, str | None], now: float
 ) -> Tokens:
     """Send the fields of `form` that have a value, once. Raises IssuerError."""
     headers, body = client.authenticated({name: value for name, value in form.items() if value})
@@ -102,7 +102,7 @@ async def request_tokens(
     return _tokens(answer, now)
 
 
-async def revoke(issuer: Issuer, client: Client, token: str, kind: str) -> None:
+async def revoke(issuer: Issuer, client: ClientIdentity, token: str, kind: str) -> None:
     """`kind` is `access_token` or `refresh_token`. Raises IssuerUnavailable."""
     if issuer.revocation_endpoint is None:
         return

@@ -19,7 +19,7 @@ from sidecar.credentials.oauth.discovery import DiscoveryError, Issuer, valid_sc
 from sidecar.credentials.oauth.grant import Grant, Owner
 from sidecar.credentials.oauth.grants import Grants, GrantSlot
 from sidecar.credentials.oauth.refresh import IssuerRequests, Refresh
-from sidecar.credentials.oauth.registration import Client
+from sidecar.credentials.oauth.registration import ClientIdentity
 from sidecar.credentials.oauth.state import OAuthState
 from sidecar.credentials.oauth.token_endpoint import IssuerError, Tokens
 from sidecar.credentials.per_user import ConsentNeeded, challenged_scopes
@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 _REVOCATION_WAIT_SECONDS = 3.0
 
 
-class Account(NamedTuple):
+class AccountStatus(NamedTuple):
     """What may be shown of a grant. `wanted` are the scopes that the server has asked for since."""
 
     state: Literal["connected", "needs_scopes", "expired", "not_connected"]
@@ -63,11 +63,11 @@ class AccountCredentials(BearerCredentials[GrantSlot]):
         self._servers = config.mcp_servers.values()
         self._own = own
 
-    async def account(self, caller: Caller) -> Account:
+    async def account(self, caller: Caller) -> AccountStatus:
         grant = await self._grants.read(self._owner(caller.id))
         if grant is None:
-            return Account("not_connected")
-        account = Account(
+            return AccountStatus("not_connected")
+        account = AccountStatus(
             "connected", grant.issuer, grant.scopes, grant.wanted, grant.connected_at, grant.asked
         )
         if grant.is_rejected or not self._is_usable(grant):
@@ -82,7 +82,7 @@ class AccountCredentials(BearerCredentials[GrantSlot]):
         self,
         user: str,
         issuer: Issuer,
-        client: Client,
+        client: ClientIdentity,
         *,
         code: str,
         verifier: str,
@@ -195,7 +195,7 @@ class AccountCredentials(BearerCredentials[GrantSlot]):
 
         return IssuerRequests(refresh, self._revoke)
 
-    async def _issuer_and_client(self, grant: Grant) -> tuple[Issuer, Client]:
+    async def _issuer_and_client(self, grant: Grant) -> tuple[Issuer, ClientIdentity]:
         """Those of the grant, whichever issuer the server names today."""
         issuer = await self.discovery.issuer(grant.issuer)
         if not grant.client.is_configured:

@@ -20,12 +20,12 @@ _MAX_LISTED_BYTES = 100_000  # About 1,000 tasks with the usual ids. The oldest 
 _MAX_ATTEMPTS = 20
 
 
-class Place(NamedTuple):
+class TaskPlace(NamedTuple):
     server: str
     endpoint: str
 
 
-class TaskRecords:
+class McpTaskRecords:
     """Every method refuses while the store is away."""
 
     def __init__(self, records: Records, now: Callable[[], float]) -> None:
@@ -33,20 +33,22 @@ class TaskRecords:
         self._now = now
         self._list_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
-    async def add(self, user: str, task_id: str, place: Place, seconds: float, *, is_listed: bool) -> None:
+    async def add(
+        self, user: str, task_id: str, place: TaskPlace, seconds: float, *, is_listed: bool
+    ) -> None:
         with _store_refusals():
             await self._records.put(_key("owner", *place, task_id), {"user": user}, seconds)
             await self._records.put(_key("place", user, task_id), place._asdict(), seconds)
             if is_listed:
                 await self._add_to_list(user, task_id, seconds)
 
-    async def place(self, user: str, task_id: str) -> Place | None:
+    async def place(self, user: str, task_id: str) -> TaskPlace | None:
         """Where this user's task runs, if there is one."""
         with _store_refusals():
             found = await self._records.get(_key("place", user, task_id), extend=KEPT_AFTER_USE_SECONDS)
-        return Place(found["server"], found["endpoint"]) if found else None
+        return TaskPlace(found["server"], found["endpoint"]) if found else None
 
-    async def is_latest_owner(self, user: str, task_id: str, place: Place) -> bool:
+    async def is_latest_owner(self, user: str, task_id: str, place: TaskPlace) -> bool:
         """A server that has restarted may have given the id to someone else."""
         with _store_refusals():
             found = await self._records.get(_key("owner", *place, task_id), extend=KEPT_AFTER_USE_SECONDS)

@@ -10,8 +10,8 @@ from sidecar.frontends.combined.resolution import Unknown
 from sidecar.frontends.combined.task_records import (
     KEPT_AFTER_USE_SECONDS,
     MAX_KEPT_SECONDS,
-    Place,
-    TaskRecords,
+    McpTaskRecords,
+    TaskPlace,
 )
 from sidecar.frontends.combined.view import View
 from sidecar.frontends.sessions.origins import CallOrigins
@@ -42,13 +42,13 @@ class Tasks:
     def __init__(self, pipeline: Pipeline, origins: CallOrigins) -> None:
         self._origins = origins
         self._pipeline = pipeline
-        self._records = TaskRecords(pipeline.records, pipeline.store.now)
+        self._records = McpTaskRecords(pipeline.records, pipeline.store.now)
 
     async def note(self, view: View, server: McpServer, message: Json) -> None:
         """Record the task that this message of a server would tell the client of, if any."""
         task, attempt = await _task_in(message, server), view.exchange.attempt
         if attempt and (task_id := _as_id(task.get("taskId"))):
-            place = Place(server.name, (await attempt.choose()).id)
+            place = TaskPlace(server.name, (await attempt.choose()).id)
             await self._records.add(
                 view.caller.id, task_id, place, _lifetime(task), is_listed=not view.is_stateless
             )

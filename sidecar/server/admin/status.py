@@ -23,7 +23,7 @@ _NEARLY_FULL = 0.9
 _ACCESS_CHECKS_AT_ONCE = 10_000  # Each target is checked against each group.
 
 
-class Condition(IntEnum):
+class TargetCondition(IntEnum):
     """How much a target needs attention, most first."""
 
     DOWN = 0  # It is unhealthy, or its breaker is not closed.
@@ -60,14 +60,14 @@ class Status:
             [name for name, used in records.used.items() if used >= _NEARLY_FULL],
         )
 
-    def condition(self, target: Target) -> Condition:
-        def of(key: str) -> Condition:
+    def condition(self, target: Target) -> TargetCondition:
+        def of(key: str) -> TargetCondition:
             failures = self._health.state(key).failures.length
             if failures >= target.failure_threshold or self._health.breaker_state(key) != "closed":
-                return Condition.DOWN
-            return Condition.DEGRADED if failures else Condition.FINE
+                return TargetCondition.DOWN
+            return TargetCondition.DEGRADED if failures else TargetCondition.FINE
 
-        endpoints = (max(of(each.health_key), Condition.DEGRADED) for each in target.endpoints)
+        endpoints = (max(of(each.health_key), TargetCondition.DEGRADED) for each in target.endpoints)
         return min([of(target.key), *endpoints])
 
     async def total(self) -> Json:

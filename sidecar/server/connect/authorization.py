@@ -7,13 +7,13 @@ from sidecar.auth import offline_access
 from sidecar.auth.callers import Caller
 from sidecar.credentials.oauth.callback import Callback
 from sidecar.credentials.oauth.discovery import DiscoveryError, Issuer, Protection, valid_scopes
-from sidecar.credentials.oauth.registration import Client
-from sidecar.credentials.oauth.user_accounts import Account, AccountCredentials
+from sidecar.credentials.oauth.registration import ClientIdentity
+from sidecar.credentials.oauth.user_accounts import AccountCredentials, AccountStatus
 from sidecar.protocol.refusal import Refusal
 from sidecar.server.connect.attempts import ConnectAttempt, ConnectAttempts, unknown_attempt
 
 
-class Authorization:
+class CodeFlow:
     """For one request about one server. Its methods raise Refusal, and what the credentials raise."""
 
     def __init__(
@@ -69,7 +69,7 @@ class Authorization:
             raise _not_granted(self._server, response.get("error", ""))
         issuer = await self._discovery.issuer(self._discovery.settings.issuer or attempt.issuer)
         configured = await self._credentials.clients.configured(self._discovery, issuer)
-        client = Client(*attempt.client) if attempt.client else configured
+        client = ClientIdentity(*attempt.client) if attempt.client else configured
         if client is None or issuer.url != attempt.issuer:  # The configuration has changed.
             raise unknown_attempt()
         await self._credentials.connect(
@@ -92,7 +92,7 @@ class Authorization:
             return Callback(self._public_url)
         return Callback.of_issuer(self._public_url, issuer.url)
 
-    def _scopes(self, protection: Protection, account: Account) -> list[str]:
+    def _scopes(self, protection: Protection, account: AccountStatus) -> list[str]:
         """A new grant replaces the old one, so it must also have the old one's scopes.
 
         Issuers report those in forms that they do not take back, so the ones that were asked for count.
@@ -109,7 +109,7 @@ class Authorization:
             scopes.append(offline_access.SCOPE)
         return list(valid_scopes(scopes))
 
-    def _request_url(self, endpoint: str, client: Client, attempt: ConnectAttempt, state: str) -> str:
+    def _request_url(self, endpoint: str, client: ClientIdentity, attempt: ConnectAttempt, state: str) -> str:
         from authlib.oauth2.rfc6749.parameters import prepare_grant_uri
         from authlib.oauth2.rfc7636 import create_s256_code_challenge
 

@@ -24,7 +24,7 @@ from sidecar.protocol.headers import Headers
 from sidecar.protocol.refusal import BadGateway, Refusal
 from sidecar.server import access, pages
 from sidecar.server.connect.attempts import VALID_SECONDS, ConnectAttempt, ConnectAttempts, unknown_attempt
-from sidecar.server.connect.authorization import Authorization, check_issuer
+from sidecar.server.connect.authorization import CodeFlow, check_issuer
 from sidecar.server.pages.routing import own_host
 from sidecar.server.pages.sessions import admit
 from sidecar.server.router import Route
@@ -150,10 +150,10 @@ def _check_may_connect(exchange: Exchange, server: McpServer) -> None:
         raise blocks[0].refusal()
 
 
-def _authorization(exchange: Exchange, server: McpServer) -> Authorization:
+def _authorization(exchange: Exchange, server: McpServer) -> CodeFlow:
     assert isinstance(server.credentials, AccountCredentials)
     is_only_server = len(exchange.snapshot.account_servers) == 1
-    return Authorization(server.name, server.credentials, exchange.public_url, is_only_server)
+    return CodeFlow(server.name, server.credentials, exchange.public_url, is_only_server)
 
 
 @contextmanager

@@ -20,7 +20,7 @@ _ACCOUNTS_PER_PAGE = 10
 _Target = TypeVar("_Target", bound=Target)
 
 
-class Entry(NamedTuple):
+class TargetRow(NamedTuple):
     kind: str
     name: str
     route: str
@@ -63,7 +63,7 @@ async def show(store: Store, exchange: Exchange) -> None:
     )
 
 
-async def _reachable(exchange: Exchange) -> tuple[list[McpServer], list[Entry]]:
+async def _reachable(exchange: Exchange) -> tuple[list[McpServer], list[TargetRow]]:
     """The targets that the API lists for this caller, and the toolsets that draw on their servers."""
     snapshot, toolsets = exchange.snapshot, []
     servers = await _listed(exchange, snapshot.servers.values())
@@ -71,12 +71,12 @@ async def _reachable(exchange: Exchange) -> tuple[list[McpServer], list[Entry]]:
     for name, toolset in sorted(snapshot.config.toolsets.items()):
         is_named = globs.servers_of(toolset.tools)
         if any(is_named(server.name) for server in servers):
-            toolsets.append(Entry("toolset", name, f"/mcp/{name}"))
+            toolsets.append(TargetRow("toolset", name, f"/mcp/{name}"))
         await pacing.checkpoint()
     return servers, [
         *toolsets,
-        *(Entry("server", each.name, each.route) for each in servers),
-        *(Entry("agent", each.name, f"{each.route}/", is_mcp=False) for each in agents),
+        *(TargetRow("server", each.name, each.route) for each in servers),
+        *(TargetRow("agent", each.name, f"{each.route}/", is_mcp=False) for each in agents),
     ]
 
 

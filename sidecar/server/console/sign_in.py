@@ -9,7 +9,7 @@ from sidecar.server.pages.routing import SIGN_IN
 from sidecar.server.router import Route
 
 
-class SignIn:
+class SignInPage:
     def __init__(self, pages: Pages) -> None:
         self._pages = pages
 

@@ -17,10 +17,10 @@ from sidecar.pipeline.exchange import Exchange
 from sidecar.protocol.refusal import Refusal
 from sidecar.server.login import clients, redirect_uris
 from sidecar.server.login.client_documents import ClientDocuments
-from sidecar.server.login.clients import Client
+from sidecar.server.login.clients import SignInClient
 from sidecar.server.login.errors import OAuthError, error_fields, store_refusals
 from sidecar.server.login.outbound import OutboundLimit
-from sidecar.server.login.provider import Provider, Tokens, with_query
+from sidecar.server.login.provider import Provider, ProviderTokens, with_query
 from sidecar.server.login.resources import route_for
 from sidecar.server.pages import (
     Cookie,
@@ -41,7 +41,7 @@ _CHALLENGE = re.compile(r"[\w-]{43}", re.ASCII)
 _ERROR_CODE = re.compile(r"[a-z_]{1,40}")
 
 
-class Request(NamedTuple):
+class AuthorizationRequest(NamedTuple):
     """A client's authorization request. `client` is the digest of its id."""
 
     client: str
@@ -51,7 +51,7 @@ class Request(NamedTuple):
     route: str = ""
 
 
-class Authorization:
+class AuthorizationEndpoints:
     def __init__(
         self, provider: Provider, documents: ClientDocuments, pages: Pages, counts: Counter[str]
     ) -> None:
@@ -115,7 +115,10 @@ class Authorization:
             )
             raise Refusal(400, "bad_state", message)
         await self._provider.check_iss(query.get("iss"))
-        request, spent = visit["request"] and Request(*visit["request"]), Cookie(_cookie_name(state), "", 0)
+        request, spent = (
+            visit["request"] and AuthorizationRequest(*visit["request"]),
+            Cookie(_cookie_name(state), "", 0),
+        )
         try:
             with self._limit.slot(exchange):
                 tokens, id_claims = await self._provider.redeem(_code(query), verifier)
@@ -131,7 +134,9 @@ class Authorization:
         else:
             redirect(exchange, location, cookies=cookies)
 
-    async def _addressed(self, exchange: Exchange, query: dict[str, str]) -> tuple[Client, Request]:
+    async def _addressed(
+        self, exchange: Exchange, query: dict[str, str]
+    ) -> tuple[SignInClient, AuthorizationRequest]:
         """The client, and as much of its request as says where to answer."""
         id = query.get("client_id", "")
         try:
@@ -146,9 +151,11 @@ class Authorization:
         redirect_uris.check_allowed(redirect_uri, exchange.snapshot.config)
         if state and len(state.encode()) > MAX_STATE_LENGTH:
             raise OAuthError("invalid_request", f"The state is longer than {MAX_STATE_LENGTH} bytes.")
-        return client, Request(clients.digest(id), redirect_uri, state)
+        return client, AuthorizationRequest(clients.digest(id), redirect_uri, state)
 
-    async def _visit_provider(self, exchange: Exchange, request: Request | None, next_page: str) -> None:
+    async def _visit_provider(
+        self, exchange: Exchange, request: AuthorizationRequest | None, next_page: str
+    ) -> None:
         controls, verifier = exchange.snapshot.controls, secrets.token_urlsafe(32)
         until = int(controls.sign_ins.now()) + VISIT_SECONDS
         visit = {"request": request and list(request), "next": next_page, "until": until}
@@ -165,7 +172,12 @@ class Authorization:
         return await self._pages.sessions.start_with_claims(exchange, essentials)
 
     async def _issue_code(
-        self, exchange: Exchange, request: Request, tokens: Tokens, id_claims: Claims, claims: Claims
+        self,
+        exchange: Exchange,
+        request: AuthorizationRequest,
+        tokens: ProviderTokens,
+        id_claims: Claims,
+        claims: Claims,
     ) -> str:
         """Returns the address that takes the code to the client."""
         caller, sign_ins = self._provider.issuer.caller(claims), exchange.snapshot.controls.sign_ins
@@ -191,7 +203,7 @@ class Authorization:
         return _answer(exchange, request, {"code": code})
 
     async def _fail(
-        self, exchange: Exchange, request: Request | None, cause: Refusal, *cookies: Cookie
+        self, exchange: Exchange, request: AuthorizationRequest | None, cause: Refusal, *cookies: Cookie
     ) -> None:
         """Clients seldom show why a sign-in failed, so this page does, and offers the way back.
 
@@ -212,7 +224,9 @@ class Authorization:
         )
 
 
-def _complete(exchange: Exchange, request: Request, query: dict[str, str]) -> Request:
+def _complete(
+    exchange: Exchange, request: AuthorizationRequest, query: dict[str, str]
+) -> AuthorizationRequest:
     """`scope` is ignored: a user's groups decide what a token may do."""
     if query.get("response_type") != "code":
         raise OAuthError("unsupported_response_type", "The response_type must be code.")
@@ -231,7 +245,7 @@ def _code(query: dict[str, str]) -> str:
     raise Refusal(403, "sign_in_refused", f"The provider did not sign you in ({cause}). Start again.")
 
 
-def _answer(exchange: Exchange, request: Request, fields: dict[str, str]) -> str:
+def _answer(exchange: Exchange, request: AuthorizationRequest, fields: dict[str, str]) -> str:
     state = {} if request.state is None else {"state": request.state}
     return with_query(request.redirect_uri, {**fields, **state, "iss": exchange.public_url})
 

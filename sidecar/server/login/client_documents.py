@@ -10,7 +10,7 @@ from sidecar.network import tcp
 from sidecar.pipeline.exchange import Exchange
 from sidecar.resources.bounded_dict import BoundedDict
 from sidecar.server.login import redirect_uris
-from sidecar.server.login.clients import Client
+from sidecar.server.login.clients import SignInClient
 from sidecar.server.login.errors import OAuthError
 from sidecar.server.login.outbound import OutboundLimit
 from sidecar.store.interface import Clock
@@ -32,10 +32,10 @@ class ClientDocuments:
         self._public = Fetcher(fetcher.proxy, None, FETCH_SECONDS, MAX_BYTES, public_only=not allow_private)
         self._own = self._public._replace(ca_file=fetcher.ca_file) if fetcher.ca_file else None
         self._clock = clock
-        self._cached = BoundedDict[str, tuple[Client, float]](MAX_CACHED)
+        self._cached = BoundedDict[str, tuple[SignInClient, float]](MAX_CACHED)
         self._limit = OutboundLimit()
 
-    async def client(self, exchange: Exchange, url: str) -> Client:
+    async def client(self, exchange: Exchange, url: str) -> SignInClient:
         client, fresh_until = self._cached.get(url, (None, 0))
         if client and self._clock() < fresh_until:
             return client
@@ -69,7 +69,7 @@ class ClientDocuments:
         return await self._public.request("GET", url, {})
 
 
-def _read(url: str, document: Any) -> Client:
+def _read(url: str, document: Any) -> SignInClient:
     if not isinstance(document, dict) or document.get("client_id") != url:
         raise _unusable("must be a JSON object whose client_id is its own URL")
     if not document.get("client_name"):
@@ -80,7 +80,7 @@ def _read(url: str, document: Any) -> Client:
     methods = [document.get("token_endpoint_auth_method", "none"), *(others if type(others) is list else ())]
     if "none" not in methods:
         raise _unusable("must allow the token_endpoint_auth_method none")
-    return Client.described_by(url, document)
+    return SignInClient.described_by(url, document)
 
 
 def _cache_seconds(cache_control: str) -> int:

@@ -25,14 +25,14 @@ _MAX_NAME_LENGTH = 100
 _ID_PREFIX = "client-1."
 
 
-class Client(NamedTuple):
+class SignInClient(NamedTuple):
     id: str
     name: str
     redirect_uris: tuple[str, ...]
     secret_digest: str = ""
 
     @classmethod
-    def described_by(cls, id: str, metadata: object, secret_digest: str = "") -> "Client":
+    def described_by(cls, id: str, metadata: object, secret_digest: str = "") -> "SignInClient":
         if not isinstance(metadata, dict):
             raise OAuthError("invalid_client_metadata", "The client's metadata must be a JSON object.")
         name, uris = metadata.get("client_name") or "", metadata.get("redirect_uris")
@@ -56,7 +56,7 @@ class Client(NamedTuple):
 
 def register(metadata: Any) -> dict[str, Any]:
     """The answer to a registration. Other metadata than the name and the redirect URIs is ignored."""
-    client = Client.described_by("", metadata)
+    client = SignInClient.described_by("", metadata)
     method = metadata.get("token_endpoint_auth_method") or "none"
     if method not in AUTH_METHODS:
         message = f"token_endpoint_auth_method must be one of {', '.join(AUTH_METHODS)}."
@@ -77,12 +77,12 @@ def register(metadata: Any) -> dict[str, Any]:
     }
 
 
-def registered(id: str) -> Client:
+def registered(id: str) -> SignInClient:
     if id.startswith(_ID_PREFIX) and len(id) <= MAX_ID_LENGTH:
         with suppress(ValueError, OAuthError):
             match orjson.loads(urlsafe_b64decode(id.removeprefix(_ID_PREFIX) + "==")):
                 case [str(), name, uris, str(secret_digest)]:
-                    return Client.described_by(
+                    return SignInClient.described_by(
                         id, {"client_name": name, "redirect_uris": uris}, secret_digest
                     )
     message = "The gateway does not know this client_id. Remove the server from the client, and add it again."

@@ -12,11 +12,11 @@ from authlib.oidc.core import CodeIDToken
 from joserfc.errors import JoseError
 
 from sidecar.auth import discovery, fingerprints, offline_access
-from sidecar.auth.issuers import Issuer
+from sidecar.auth.issuers import TrustedIssuer
 from sidecar.auth.jws import Claims, SignedToken
 from sidecar.auth.tokens import CLOCK_SKEW_SECONDS, require_signature
 from sidecar.config.login import LoginConfig
-from sidecar.credentials.oauth.registration import BASIC, POST, Client
+from sidecar.credentials.oauth.registration import BASIC, POST, ClientIdentity
 from sidecar.protocol.address import is_secure_url
 from sidecar.protocol.refusal import Refusal
 from sidecar.server.login.errors import OAuthError
@@ -35,7 +35,7 @@ _REFUSALS = ("invalid_grant", "access_denied", "interaction_required", "login_re
 _ABOUT_THE_TOKEN = ("at_hash", "c_hash", "s_hash", "nonce", "aio", "rh", "uti")
 
 
-class Tokens(NamedTuple):
+class ProviderTokens(NamedTuple):
     access: str
     refresh: str
     id: str
@@ -45,7 +45,9 @@ class Tokens(NamedTuple):
 class Provider:
     """Its refusal of a user is an OAuthError. Any other failure is a Refusal with a status of 500 or more."""
 
-    def __init__(self, settings: LoginConfig, issuer: Issuer, fetcher: Fetcher, redirect_uri: str) -> None:
+    def __init__(
+        self, settings: LoginConfig, issuer: TrustedIssuer, fetcher: Fetcher, redirect_uri: str
+    ) -> None:
         self.issuer = issuer
         self._settings = settings
         self._fetcher = fetcher
@@ -84,7 +86,7 @@ class Provider:
             message = "This answer is not from the gateway's sign-in provider (iss). Start again."
             raise Refusal(400, "wrong_issuer", message)
 
-    async def redeem(self, code: str, verifier: str) -> tuple[Tokens, Claims]:
+    async def redeem(self, code: str, verifier: str) -> tuple[ProviderTokens, Claims]:
         """The tokens, and the claims of the ID token."""
         form = {"code": code, "code_verifier": verifier, "redirect_uri": self._redirect_uri}
         tokens = await self._request_tokens({"grant_type": "authorization_code", **form})
@@ -92,11 +94,11 @@ class Provider:
             raise _failure("sent no ID token")
         return tokens, await self.id_claims(tokens, nonce=_nonce(verifier))
 
-    async def refresh(self, refresh_token: str) -> Tokens:
+    async def refresh(self, refresh_token: str) -> ProviderTokens:
         tokens = await self._request_tokens({"grant_type": "refresh_token", "refresh_token": refresh_token})
         return tokens._replace(refresh=tokens.refresh or refresh_token)
 
-    async def id_claims(self, tokens: Tokens, *, nonce: str | None = None) -> Claims:
+    async def id_claims(self, tokens: ProviderTokens, *, nonce: str | None = None) -> Claims:
         name = self.issuer.name
         names = [name, name.removeprefix("https://")] if name == offline_access.GOOGLE else [name]
         try:
@@ -138,7 +140,7 @@ class Provider:
             raise _failure("named another user at its userinfo endpoint")
         return claims
 
-    async def _request_tokens(self, form: dict[str, str]) -> Tokens:
+    async def _request_tokens(self, form: dict[str, str]) -> ProviderTokens:
         document = await self._metadata()
         answer = await self._send(
             "POST", document["token_endpoint"], *self._client(document).authenticated(form)
@@ -146,7 +148,7 @@ class Provider:
         match answer.json():
             case {"access_token": str(access)} as fields if answer.status == 200 and _is_token(access):
                 refresh, id_token = (str(fields.get(name) or "") for name in ("refresh_token", "id_token"))
-                return Tokens(access, refresh, id_token, _seconds(fields.get("expires_in")))
+                return ProviderTokens(access, refresh, id_token, _seconds(fields.get("expires_in")))
             case {"error": str(error)} if error in _REFUSALS and answer.status in (400, 401, 403):
                 message = f"The sign-in provider does not vouch for this sign-in ({error}). Sign in again."
                 raise OAuthError("invalid_grant", message)
@@ -154,13 +156,13 @@ class Provider:
                 raise _failure("refused the gateway's login.clientId or login.clientSecret")
         raise _failure(f"answered HTTP {answer.status} with no token")
 
-    def _client(self, document: dict[str, Any]) -> Client:
+    def _client(self, document: dict[str, Any]) -> ClientIdentity:
         id, secret = self._settings.client_id, self._settings.client_secret
         if secret is None:
-            return Client(id)
+            return ClientIdentity(id)
         methods = document.get("token_endpoint_auth_methods_supported")
         takes_basic = not isinstance(methods, list) or BASIC in methods
-        return Client(id, secret.get_secret_value(), BASIC if takes_basic else POST)
+        return ClientIdentity(id, secret.get_secret_value(), BASIC if takes_basic else POST)
 
     async def _send(self, method: str, url: str, headers: Mapping[str, str], body: bytes = b"") -> Fetched:
         try:
@@ -186,9 +188,9 @@ class Provider:
             optional = [] if document.get("userinfo_endpoint") is None else ["userinfo_endpoint"]
             for name in ("authorization_endpoint", "token_endpoint", *optional):
                 if not is_secure_url(discovery.endpoint(document, name)):
-                    raise discovery.DiscoveryError(f"its {name} is not HTTPS")
+                    raise discovery.MetadataError(f"its {name} is not HTTPS")
             self._document, wait = document, _METADATA_SECONDS
-        except (discovery.DiscoveryError, TimeoutError, ValueError) as error:
+        except (discovery.MetadataError, TimeoutError, ValueError) as error:
             log.warning("Could not read the metadata of login.issuer: %s", str(error) or "no answer in time")
         finally:
             self._next_discovery, self._discovering = time.monotonic() + wait, None

@@ -8,7 +8,7 @@ from sidecar.pipeline.pipeline import Pipeline
 from sidecar.pipeline.snapshot import Snapshot
 from sidecar.server import access
 from sidecar.server.login import client_documents, endpoints, metadata
-from sidecar.server.login.authorization import Authorization
+from sidecar.server.login.authorization import AuthorizationEndpoints
 from sidecar.server.login.errors import OAuthFrontend
 from sidecar.server.login.provider import MAX_ANSWER_BYTES, TIMEOUT_SECONDS, Provider
 from sidecar.server.login.refresh import Refresher
@@ -34,7 +34,7 @@ class AuthorizationServer:
         fetcher = Fetcher(config.proxy, issuer.settings.ca_file, TIMEOUT_SECONDS, MAX_ANSWER_BYTES)
         provider = Provider(settings, issuer, fetcher, f"{config.public_url}{CALLBACK}")
         documents = client_documents.ClientDocuments(fetcher, settings.allow_private_client_ids, sign_ins.now)
-        browser = Authorization(provider, documents, self._pages, self.counts)
+        browser = AuthorizationEndpoints(provider, documents, self._pages, self.counts)
         tokens = endpoints.TokenEndpoints(
             provider, users.access_tokens, sign_ins, self.refresher, self.counts
         )

@@ -11,7 +11,7 @@ from sidecar.protocol.refusal import Refusal
 from sidecar.resources import pacing
 from sidecar.server.admin.control import Control
 from sidecar.server.admin.pages.frame import Frame, containing, search_text
-from sidecar.server.admin.status import Condition
+from sidecar.server.admin.status import TargetCondition
 from sidecar.server.pages.paging import Page
 
 
@@ -25,7 +25,7 @@ class TargetPages:
         """Every target is ranked, but only those on the page are described and counted."""
         snapshot, text = exchange.snapshot, search_text(exchange)
         await self._status.catch_up()
-        conditions: dict[Target, Condition] = {}
+        conditions: dict[Target, TargetCondition] = {}
         for target in snapshot.targets.values():
             conditions[target] = self._status.condition(target)
             await pacing.checkpoint()
