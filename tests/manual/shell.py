@@ -19,7 +19,7 @@ from tests.deploy.support.programs import run
 from tests.support.processes import CHECKOUT
 
 _SUBSTITUTION = re.compile(r"\$\(([^()]*)\)")
-_PLAIN_PROGRAMS = {"cat", "export", "openssl", "read"}
+_PLAIN_PROGRAMS = {".", "cat", "export", "openssl", "python", "read"}
 
 
 def check(script):

@@ -18,6 +18,7 @@ from tests.deploy.support.programs import run
 from tests.guards.hook_server import HookServer
 from tests.manual import shell
 from tests.manual.examples import EXAMPLES, PAGES, README, prose
+from tests.manual.terminal import IN_A_TERMINAL
 from tests.support import rpc
 from tests.support.gateway import BOB, SERVER
 from tests.support.processes import CHECKOUT
@@ -55,6 +56,8 @@ def kind(example):
             return "prometheus"
         case "yaml", keys if example.page in ("deploying", "monitoring") and keys.keys() <= CHART_KEYS:
             return "values"
+        case "sh", _ if example in IN_A_TERMINAL.values() and example.text.startswith("curl"):
+            return "run elsewhere"
         case "sh", _ if example.text.startswith("curl"):
             return "curl"
         case "yaml" | "sh" | "json" | "promql" | "diagram", _:
@@ -132,6 +135,18 @@ def test_queries_parse_and_name_documented_metrics(example, write):
 @each("sh")
 def test_commands_exist_with_their_flags(example):
     shell.check(example.text)
+
+
+def test_every_example_that_calls_sidecar_is_run():
+    unrun = [
+        str(example)
+        for example in of_kind("sh")
+        if re.search(r"^(\w+=(\$\(|\S+ ))?sidecar ", example.text, re.M)
+        and example not in IN_A_TERMINAL.values()
+    ]
+    # tests/audit/test_runbook.py runs these.
+    incidents = ["A key leaked"] * 2 + ["A tool is doing harm"] * 2 + ["Who called this?"]
+    assert unrun == [f"runbook: {heading} (sh)" for heading in incidents]
 
 
 @pytest.mark.parametrize("page", [README, *PAGES], ids=lambda page: page.name)
