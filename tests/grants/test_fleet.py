@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from sidecar.credentials.oauth import bearer, refresh
+from sidecar.credentials.oauth import bearer, refresh, refresh_claim
 from sidecar.store.redis.scripts import ScriptRunner
 from tests.grants.rig import (
     HOUR,
@@ -54,8 +54,8 @@ async def test_100_calls_that_get_a_401_cause_one_refresh(fleet, provider, targe
 
 
 async def test_a_slow_refresh_is_not_taken_over(fleet, provider, clock, monkeypatch):
-    monkeypatch.setattr(refresh, "HEARTBEAT_SECONDS", 0.05)
-    monkeypatch.setattr(refresh, "ABANDONED_SECONDS", 0.5)
+    monkeypatch.setattr(refresh_claim, "HEARTBEAT_SECONDS", 0.05)
+    monkeypatch.setattr(refresh_claim, "ABANDONED_SECONDS", 0.5)
     clock.advance(HOUR)
     provider.configure(hold="answer")
     calls, own = race(fleet, 3), credentials(fleet[0])
@@ -77,7 +77,7 @@ async def test_a_slow_refresh_is_not_taken_over(fleet, provider, clock, monkeypa
 async def test_the_refreshing_replica_is_killed(
     start_replicas, shared, provider, target, monkeypatch, hold, expected, statuses
 ):
-    monkeypatch.setattr(refresh, "ABANDONED_SECONDS", 0.6)
+    monkeypatch.setattr(refresh_claim, "ABANDONED_SECONDS", 0.6)
     async with served(configuration(target.url, **settings(redis=shared))) as victim:
         *survivors, _ = await with_grant([*await start_replicas(2, clock=None), victim], provider)
         target.reject_tokens_so_far()
@@ -150,8 +150,8 @@ class TestWithRedisAway:
 async def test_tokens_that_are_stored_late_replace_the_refusal_of_a_takeover(
     fleet, provider, clock, monkeypatch
 ):
-    monkeypatch.setattr(refresh, "HEARTBEAT_SECONDS", HOUR)  # As if the first replica were cut off.
-    monkeypatch.setattr(refresh, "ABANDONED_SECONDS", 0)
+    monkeypatch.setattr(refresh_claim, "HEARTBEAT_SECONDS", HOUR)  # As if the first replica were cut off.
+    monkeypatch.setattr(refresh_claim, "ABANDONED_SECONDS", 0)
     answered, reconnected, store = asyncio.Event(), asyncio.Event(), refresh.Refresh._store
 
     async def store_late(*arguments):

@@ -8,6 +8,7 @@ import aiohttp
 import pytest
 
 from sidecar.auth import sign_ins
+from sidecar.credentials.oauth import refresh_claim
 from sidecar.server.login import refresh
 from tests.support.gateway import configuration
 from tests.support.processes import GatewayProcess
@@ -149,7 +150,7 @@ async def test_a_client_that_hangs_up_may_try_again_much_later(site, client, pro
 async def test_a_replica_is_killed_while_it_refreshes(
     start_site, redis, provider, target, clock, monkeypatch, rotates, status
 ):
-    monkeypatch.setattr(refresh, "ABANDONED_SECONDS", 0.2)
+    monkeypatch.setattr(refresh_claim, "ABANDONED_SECONDS", 0.2)
     clock.advance(time.time() - clock())
     provider.configure(rotate=rotates)
     site = await start_site(redis=redis, replicas=1)
@@ -168,8 +169,8 @@ async def test_a_replica_is_killed_while_it_refreshes(
 
 
 async def test_a_slow_refresh_is_not_taken_over(fleet, provider, monkeypatch):
-    monkeypatch.setattr(refresh, "HEARTBEAT_SECONDS", 0.1)
-    monkeypatch.setattr(refresh, "ABANDONED_SECONDS", 0.5)
+    monkeypatch.setattr(refresh_claim, "HEARTBEAT_SECONDS", 0.1)
+    monkeypatch.setattr(refresh_claim, "ABANDONED_SECONDS", 0.5)
     monkeypatch.setattr(refresh, "WAIT_SECONDS", 1)
     client = fleet.client()
     tokens = await client.sign_in()

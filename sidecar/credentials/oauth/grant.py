@@ -42,7 +42,7 @@ class Grant:
     wanted: tuple[str, ...] = ()  # Those that the server has since said it needs.
     is_rejected: bool = False  # The server's last answer was a 401 that no refresh helped.
     generation: int = 0  # How many times it has been refreshed.
-    claim: str = ""  # Set while a replica refreshes it. See `refresh.py`.
+    claim: str = ""  # Set while a replica refreshes it. See `refresh_claim.py`.
 
     def refreshed(self, tokens: Tokens) -> Self:
         return replace(

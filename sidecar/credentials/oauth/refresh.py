@@ -1,8 +1,8 @@
 """One refresh of a grant in the whole fleet.
 
 An issuer may end a grant whose refresh token it sees twice. So a replica first writes a claim into the
-grant's record, and sends the token only once that is stored. It keeps changing the claim while it waits for
-the issuer. The others read the record until it has the new tokens.
+grant's record, and sends the token only once that is stored. The others read the record until it has the new
+tokens.
 
 A refresh token is sent again only if its answer was lost: the issuer gave none, or the claim stopped
 changing. If the issuer had used it up, the grant was lost with that answer, and the issuer now says so.
@@ -10,24 +10,20 @@ changing. If the issuer had used it up, the grant was lost with that answer, and
 
 import asyncio
 import logging
-import secrets
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from dataclasses import replace
-from itertools import count
 from typing import NamedTuple
 
 from sidecar.credentials.oauth.grant import Grant, Owner
 from sidecar.credentials.oauth.grants import Grants
+from sidecar.credentials.oauth.refresh_claim import ClaimWatch, RefreshClaim
 from sidecar.credentials.oauth.token_endpoint import IssuerError, IssuerRefused, IssuerUnavailable, Tokens
 from sidecar.resources.tasks import ReplicaTasks
 from sidecar.store.interface import Clock, StoreDown
 
 log = logging.getLogger(__name__)
 
-ABANDONED_SECONDS = 5.0  # How long a claim must be seen unchanged before it is taken over.
-HEARTBEAT_SECONDS = 0.5
 STORING_SECONDS = 24 * 3600.0  # How long new tokens wait in memory for the store to come back.
 _POLL_SECONDS = 0.05
 _STORE_RETRY_SECONDS = 0.2
@@ -51,8 +47,7 @@ class Refresh:
         self._clock = clock
         self._owner = owner
         self._stale = stale
-        self._id = secrets.token_hex(8)
-        self._is_over = False
+        self._claim = RefreshClaim(self._change_claim)
 
     async def run(self, find_issuer: Callable[[], Awaitable[IssuerRequests]]) -> Grant | None:
         """The grant as the store then has it. Raises IssuerError, StoreDown, or what `find_issuer` does."""
@@ -61,80 +56,59 @@ class Refresh:
         while True:
             grant = await self._grants.read(self._owner)
             if grant and grant.claim and self._is_due(grant):
-                grant, has_waited = await self._watch(grant), True
+                grant, has_waited = await self._watch(), True
             if grant is None or not self._is_due(grant):
                 return grant
             if has_waited and not grant.claim and grant.generation == self._stale.generation:
                 raise IssuerUnavailable("gave no token to the replica that asked")
             if issuer is None:  # Before the claim, so that nobody waits on that for a discovery.
                 issuer = await find_issuer()
-            if claimed := await self._claim(grant):
+            if claimed := await self._take_claim(grant):
                 self.took_over = bool(grant.claim)
-                return await self._refresh(claimed, issuer)
+                with self._claim.kept():
+                    return await self._refresh(claimed, issuer)
 
     def _is_due(self, grant: Grant) -> bool:
         if grant.id != self._stale.id or not (grant.access and grant.refresh_token):
             return False
         return not grant.is_ahead_of(self._stale) or self._clock() >= grant.access.expires_at
 
-    async def _watch(self, claimed: Grant) -> Grant | None:
-        """The grant once its claim is gone or abandoned.
-
-        Time counts only while the store answers. After an outage, the claimant may have tokens to store.
-        """
-        changed_at = time.monotonic()
+    async def _watch(self) -> Grant | None:
+        """The grant once its claim is gone or abandoned."""
+        watch = ClaimWatch()
         while True:
             await asyncio.sleep(_POLL_SECONDS)
             asked_at = time.monotonic()
             grant = await self._grants.read(self._owner)
             if grant is None or not grant.claim or not self._is_due(grant):
                 return grant
-            if grant.claim != claimed.claim or time.monotonic() - asked_at > 2 * HEARTBEAT_SECONDS:
-                claimed, changed_at = grant, time.monotonic()
-            elif asked_at - changed_at > ABANDONED_SECONDS:
+            if watch.is_abandoned(grant.claim, asked_at):
                 return grant
 
-    async def _claim(self, seen: Grant) -> Grant | None:
+    async def _take_claim(self, seen: Grant) -> Grant | None:
         def claim(grant: Grant) -> Grant:
             if grant != seen:
                 return grant
             # If the store was rolled back, its refresh token has been used, and this replica has a later one.
-            return replace(self._stale if self._stale.is_ahead_of(grant) else grant, claim=f"{self._id}:0")
+            latest = self._stale if self._stale.is_ahead_of(grant) else grant
+            return replace(latest, claim=self._claim.first_text)
 
         self._tasks.let_finish()
         grant = await self._grants.update(self._owner, claim)
-        return grant if grant and self._is_mine(grant) else None
+        return grant if grant and self._claim.is_own(grant.claim) else None
 
-    def _is_mine(self, grant: Grant) -> bool:
-        return grant.claim.startswith(self._id)
+    async def _change_claim(self, change: Callable[[str], str]) -> None:
+        await self._grants.update(self._owner, lambda grant: replace(grant, claim=change(grant.claim)))
 
     async def _refresh(self, claimed: Grant, issuer: IssuerRequests) -> Grant | None:
-        self._tasks.start(self._keep_claim())
         try:
             successor = claimed.refreshed(await issuer.refresh(claimed))
         except IssuerError as error:
             if isinstance(error, IssuerRefused) and _ends_grant(error, claimed):
                 return await self._drop(claimed, error)
-            with suppress(StoreDown):
-                await self._set_claim("")
+            await self._claim.release()
             raise
-        else:
-            return await self._store(successor, issuer)
-        finally:
-            self._is_over = True
-
-    async def _keep_claim(self) -> None:
-        for beat in count(1):
-            await asyncio.sleep(HEARTBEAT_SECONDS)
-            if self._is_over:
-                return
-            with suppress(StoreDown):
-                await self._set_claim(f"{self._id}:{beat}")
-
-    async def _set_claim(self, claim: str) -> None:
-        await self._grants.update(
-            self._owner, lambda grant: replace(grant, claim=claim) if self._is_mine(grant) else grant
-        )
+        return await self._store(successor, issuer)
 
     async def _store(self, successor: Grant, issuer: IssuerRequests) -> Grant | None:
         """Also if the claim was taken over, since these are then the only tokens that can work."""

@@ -142,19 +142,8 @@ class Provider:
 
     async def _request_tokens(self, form: dict[str, str]) -> ProviderTokens:
         document = await self._metadata()
-        answer = await self._send(
-            "POST", document["token_endpoint"], *self._client(document).authenticated(form)
-        )
-        match answer.json():
-            case {"access_token": str(access)} as fields if answer.status == 200 and _is_token(access):
-                refresh, id_token = (str(fields.get(name) or "") for name in ("refresh_token", "id_token"))
-                return ProviderTokens(access, refresh, id_token, _seconds(fields.get("expires_in")))
-            case {"error": str(error)} if error in _REFUSALS and answer.status in (400, 401, 403):
-                message = f"The sign-in provider does not vouch for this sign-in ({error}). Sign in again."
-                raise OAuthError("invalid_grant", message)
-            case {"error": "invalid_client" | "unauthorized_client"}:
-                raise _failure("refused the gateway's login.clientId or login.clientSecret")
-        raise _failure(f"answered HTTP {answer.status} with no token")
+        headers, body = self._client(document).authenticated(form)
+        return read_tokens(await self._send("POST", document["token_endpoint"], headers, body))
 
     def _client(self, document: dict[str, Any]) -> ClientIdentity:
         id, secret = self._settings.client_id, self._settings.client_secret
@@ -194,6 +183,20 @@ class Provider:
             log.warning("Could not read the metadata of login.issuer: %s", str(error) or "no answer in time")
         finally:
             self._next_discovery, self._discovering = time.monotonic() + wait, None
+
+
+def read_tokens(answer: Fetched) -> ProviderTokens:
+    """The tokens in an answer of the token endpoint. Raises as `Provider` does."""
+    match answer.json():
+        case {"access_token": str(access)} as fields if answer.status == 200 and _is_token(access):
+            refresh, id_token = (str(fields.get(name) or "") for name in ("refresh_token", "id_token"))
+            return ProviderTokens(access, refresh, id_token, _seconds(fields.get("expires_in")))
+        case {"error": str(error)} if error in _REFUSALS and answer.status in (400, 401, 403):
+            message = f"The sign-in provider does not vouch for this sign-in ({error}). Sign in again."
+            raise OAuthError("invalid_grant", message)
+        case {"error": "invalid_client" | "unauthorized_client"}:
+            raise _failure("refused the gateway's login.clientId or login.clientSecret")
+    raise _failure(f"answered HTTP {answer.status} with no token")
 
 
 def with_query(url: str, fields: Mapping[str, str]) -> str:

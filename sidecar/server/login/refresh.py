@@ -2,23 +2,22 @@
 
 A token is random and is checked against the stored sign-in, so it does not depend on `encryptionKey`.
 
-One replica asks the provider. It writes a claim into the sign-in, and keeps changing it until it has stored
-the answer. Another replica takes over only once it has seen the claim stay the same.
+One replica asks the provider, while it holds a claim in the sign-in.
 """
 
 import asyncio
 import hmac
 import logging
 import secrets
+import time
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Callable
 from functools import partial
-from itertools import count
 from typing import Any, NamedTuple
 
 from sidecar.auth.jws import Claims
 from sidecar.auth.sign_ins import SignIn, SignIns
-from sidecar.credentials.oauth.refresh import ABANDONED_SECONDS, HEARTBEAT_SECONDS
+from sidecar.credentials.oauth.refresh_claim import ClaimWatch, RefreshClaim
 from sidecar.protocol.refusal import Refusal
 from sidecar.server.login.errors import OAuthError
 from sidecar.server.login.provider import Provider
@@ -97,17 +96,16 @@ class Refresher:
             task.exception()  # Its client may be gone.
 
     async def _refresh(self, token: RefreshToken, provider: Provider) -> SignIn:
-        claim = secrets.token_hex(8)
+        claim = RefreshClaim(partial(self._change_claim, token.sign_in))
         sign_in = await self._take_turn(token, claim)
         if not token.is_current(sign_in):
             return await self._repeat(token, sign_in)
-        heartbeat = asyncio.create_task(self._keep_claim(token.sign_in, claim))
-        try:
+        with claim.kept():
             return await self._rotate(token, sign_in, provider, claim)
-        finally:
-            heartbeat.cancel()
 
-    async def _rotate(self, token: RefreshToken, sign_in: SignIn, provider: Provider, claim: str) -> SignIn:
+    async def _rotate(
+        self, token: RefreshToken, sign_in: SignIn, provider: Provider, claim: RefreshClaim
+    ) -> SignIn:
         id = token.sign_in
         try:
             claims = await self._ask_provider(id, sign_in, provider)
@@ -117,7 +115,7 @@ class Refresher:
             raise
         except Refusal:
             self._counts["provider_failed"] += 1
-            await self._change_claim(id, claim, "")
+            await claim.release()
             raise
         self._counts["refreshed"] += 1
         fields: dict[str, Any] = {**claims, "claim": ""}
@@ -126,40 +124,31 @@ class Refresher:
             fields |= {"current": successor, "previous": token.secret, "used_at": self._sign_ins.now()}
         return await self._save(id, token.secret, fields)
 
-    async def _take_turn(self, token: RefreshToken, claim: str) -> SignIn:
+    async def _take_turn(self, token: RefreshToken, claim: RefreshClaim) -> SignIn:
         """The sign-in, once this replica alone may refresh it, or once the token is not its current one."""
-        abandoned = seen = ""
+        abandoned = ""
 
         def is_busy(sign_in: SignIn) -> bool:
             return token.is_current(sign_in) and sign_in.claim not in ("", abandoned)
 
         def take(sign_in: SignIn) -> dict[str, Any]:
-            return {"claim": claim} if token.is_current(sign_in) and not is_busy(sign_in) else {}
+            return {"claim": claim.first_text} if token.is_current(sign_in) and not is_busy(sign_in) else {}
 
-        now, pause = asyncio.get_running_loop().time, _POLL_SECONDS
-        began_at = asked_at = seen_at = now()
+        watch, pause = ClaimWatch(), _POLL_SECONDS
+        began_at = asked_at = time.monotonic()
         while sign_in := await self._sign_ins.change(token.sign_in, take):
             if not is_busy(sign_in):
                 return sign_in
-            # While the store is slow to answer, the claimant may not reach it either.
-            if sign_in.claim != seen or now() - asked_at > 2 * HEARTBEAT_SECONDS:
-                seen, seen_at = sign_in.claim, now()
-            elif asked_at - seen_at > ABANDONED_SECONDS:
-                abandoned = seen
-            if now() - began_at >= WAIT_SECONDS:
+            if watch.is_abandoned(sign_in.claim, asked_at):
+                abandoned = sign_in.claim
+            if time.monotonic() - began_at >= WAIT_SECONDS:
                 raise _busy()
             await asyncio.sleep(pause)
-            pause, asked_at = min(2 * pause, _MAX_POLL_SECONDS), now()
+            pause, asked_at = min(2 * pause, _MAX_POLL_SECONDS), time.monotonic()
         raise ended()
 
-    async def _keep_claim(self, id: str, claim: str) -> None:
-        for beat in count(1):
-            await asyncio.sleep(HEARTBEAT_SECONDS)
-            await self._change_claim(id, claim, f"{claim}:{beat}")
-
-    async def _change_claim(self, id: str, own: str, new: str) -> None:
-        with suppress(StoreDown):
-            await self._sign_ins.change(id, lambda now: {"claim": new} if now.claim.startswith(own) else {})
+    async def _change_claim(self, id: str, change: Callable[[str], str]) -> None:
+        await self._sign_ins.change(id, lambda sign_in: {"claim": change(sign_in.claim)})
 
     async def _repeat(self, token: RefreshToken, sign_in: SignIn) -> SignIn:
         is_recent = self._sign_ins.now() - sign_in.used_at <= RETRY_SECONDS
