@@ -14,6 +14,7 @@ from sidecar.pipeline.wait_queue import Outcome, WaitQueue
 from sidecar.protocol.refusal import Refusal
 from sidecar.ratelimit.limits import MEASURES, SLOTS, LimitRequest, LimitStatus, Scope
 from sidecar.ratelimit.local_limiter import LocalLimiter
+from sidecar.ratelimit.turns import Need
 from sidecar.store.interface import Store, StoreDown
 from sidecar.store.refusals import StoreUnavailable
 from sidecar.telemetry.metrics import Metrics
@@ -44,7 +45,7 @@ class Admission:
 
     async def admit(self, exchange: Exchange, exempt: int, call: Call | None) -> None:
         """Any slot that this takes is freed when the exchange finishes."""
-        requests = len(exchange.body.messages if exchange.body else ()) or 1
+        requests = _count_requests(exchange)
         if exempt:
             self._admit_exempt(exchange, exempt, listens=bool(call and call.listens))
         if requests <= exempt:
@@ -66,6 +67,17 @@ class Admission:
             headers[_RESET] = str(window.reset)
         if exhausted:
             raise self._refusal(exchange, exhausted, note)
+
+    def may_have_room(self, exchange: Exchange, call: Call) -> bool:
+        """False if a limit had no room for the call when this replica last saw its counts."""
+        if (requests := _count_requests(exchange) - call.exempt) <= 0:
+            return True
+        counted = costs(exchange.caller, requests, call)
+        usage = self._store.last_known_usage([scope for scope, _ in counted])
+        return not any(
+            Need(scope.key, cost, scope.limits).lacks({scope.key: counts})
+            for (scope, cost), counts in zip(counted, usage, strict=True)
+        )
 
     def _admit_exempt(self, exchange: Exchange, requests: int, *, listens: bool) -> None:
         request = LimitRequest([(self._exempt_scope(exchange.caller.id), requests)])
@@ -120,6 +132,10 @@ def costs(caller: Caller, requests: int, call: Call | None) -> list[tuple[Scope,
             if calls := sum(1 for tool in call.tools if matches(tool)):
                 counted.append((scope, calls))
     return counted
+
+
+def _count_requests(exchange: Exchange) -> int:
+    return len(exchange.body.messages if exchange.body else ()) or 1
 
 
 def _describe_wait(outcome: Outcome) -> str:

@@ -100,17 +100,23 @@ class Attempt:
         """The request may have run, so it must not go to another endpoint."""
         self._may_move, self.if_unsent = False, ()
 
-    async def check_breaker(self) -> None:
-        """Refuse while every endpoint that could serve has an open breaker, unless elected as a trial."""
-        health = self._health
+    async def open_breakers(self) -> Sequence[Endpoint]:
+        """The endpoints that could serve, if every one has an open breaker. Otherwise none."""
         if self._may_move:
             await self.target.endpoints.ready()
             candidates = self.target.endpoints.current
         else:
             candidates = (self._endpoint or await self.choose(),)
         for endpoint in candidates:
-            if not health.is_open(endpoint.health_key):
-                return
+            if not self._health.is_open(endpoint.health_key):
+                return ()
+        return candidates
+
+    async def check_breaker(self) -> None:
+        """Refuse while every endpoint that could serve has an open breaker, unless elected as a trial."""
+        if not (candidates := await self.open_breakers()):
+            return
+        health = self._health
         for endpoint in candidates:
             # It may also have closed meanwhile.
             if await self._is_elected(endpoint) or not health.is_open(endpoint.health_key):

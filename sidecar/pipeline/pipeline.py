@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
 from sidecar.auth.callers import Caller
@@ -12,6 +12,7 @@ from sidecar.pipeline import forward
 from sidecar.pipeline.admission import Admission
 from sidecar.pipeline.attempt import Attempt
 from sidecar.pipeline.call import Call, Judge
+from sidecar.pipeline.endpoints import Endpoint
 from sidecar.pipeline.errors import internal_error
 from sidecar.pipeline.exchange import Exchange
 from sidecar.pipeline.guard import Permit
@@ -97,12 +98,29 @@ class Pipeline:
                 raise _Consumed
         attempt = self.attempt(call.target, call.caller, "traffic", call.endpoint, call.prefers_endpoint)
         exchange.attempt = attempt
-        if not call.cancels:  # Before the limits, so that a call which the breaker refuses uses no quota.
-            await attempt.check_breaker()
-        await self._admission.admit(exchange, call.exempt, call)
+        if not call.cancels and (endpoints := await attempt.open_breakers()):
+            await self._admit_as_trial(exchange, call, attempt, endpoints)
+        else:
+            await self._admission.admit(exchange, call.exempt, call)
         for step in call.before_send:
             await step()
         return call, attempt
+
+    async def _admit_as_trial(
+        self, exchange: Exchange, call: Call, attempt: Attempt, endpoints: Sequence[Endpoint]
+    ) -> None:
+        """The breaker comes before the limits, so that a call which it refuses uses no quota.
+
+        A call that a limit is likely to refuse goes the other way round. It would otherwise take the trial
+        from a call that can run, and a caller who keeps retrying could keep the breaker open for everyone.
+        """
+        is_half_open = any(self.health.breaker_state(each.health_key) == "half_open" for each in endpoints)
+        if is_half_open and not self._admission.may_have_room(exchange, call):
+            await self._admission.admit(exchange, call.exempt, call)
+            await attempt.check_breaker()
+        else:
+            await attempt.check_breaker()
+            await self._admission.admit(exchange, call.exempt, call)
 
     async def _admit_held(self, exchange: Exchange, call: Call) -> tuple[Call, Attempt]:
         """A person's agreement is spent last, so that the breaker or a limit does not waste it."""

@@ -63,6 +63,9 @@ class Store(Protocol):
     async def usage(self, scopes: Sequence[Scope]) -> list[Sequence[int]]:
         """Each scope's counts, in the order of MEASURES. While the store is down, the last known ones."""
 
+    def last_known_usage(self, scopes: Sequence[Scope]) -> list[Sequence[int]]:
+        """The same as this replica last saw them, with no round trip."""
+
     async def reset_usage(self, scope: Scope) -> int:
         """Set a scope's counts to zero, but not its slots. Returns the time for `remember_resets`."""
 

@@ -41,6 +41,9 @@ class MemoryStore:
         self._limiter.release(limit_request)
 
     async def usage(self, scopes: Sequence[Scope]) -> list[Sequence[int]]:
+        return self.last_known_usage(scopes)
+
+    def last_known_usage(self, scopes: Sequence[Scope]) -> list[Sequence[int]]:
         second = int(self.now())
         return [self._limiter.usage(scope.key, second) for scope in scopes]
 

@@ -1,6 +1,7 @@
 """The target breaker, as callers meet it."""
 
 import asyncio
+import secrets
 
 import pytest
 from aiohttp import web
@@ -145,13 +146,38 @@ async def test_a_trial_whose_client_vanishes_makes_way(tripped, hanging_trial, t
     assert await tripped.statuses(1) == [200]
 
 
-async def test_a_trial_that_a_limit_refuses_makes_way(start_gateway, target, clock):
+async def test_a_trial_that_a_limit_refuses_makes_way(start_gateway, target, clock, redis):
+    """The second replica has not seen the counts, so it lets the call take the trial."""
+    store = {"address": redis.address, "keyPrefix": secrets.token_hex(4), "timeout": "10s"}
+    settings = {"redis": store, "bob": ADMIN, "alice": {"limits": {"requestsPerDay": 5}}}
+    first, second = [await start_gateway(**settings) for _ in range(2)]
+    await trip(first, target)
+    clock.advance(5)
+
+    async def is_half_open():
+        return await breaker_of(second) == "half_open"
+
+    await wait_until(is_half_open)
+    assert await second.statuses(1) == [429]
+    await second.replica._health.sync()
+    assert await second.statuses(1, key=BOB) == [200]
+
+
+async def test_a_caller_at_its_limit_cannot_keep_the_trial_from_others(start_gateway, target, clock):
     gateway = await start_gateway(bob=ADMIN, alice={"limits": {"requestsPerDay": 5}})
     await trip(gateway, target)
     clock.advance(5)
-    assert await gateway.statuses(1) == [429]
-    assert await breaker_of(gateway) == "half_open"
+    assert await gateway.statuses(3) == [429] * 3
     assert await gateway.statuses(1, key=BOB) == [200]
+    assert await breaker_of(gateway) == "closed"
+
+
+async def test_a_half_open_target_at_its_own_limit_says_when_there_is_room(start_gateway, target, clock):
+    gateway = await start_gateway(server={"limits": {"requestsPerDay": 5}})
+    await trip(gateway, target)
+    clock.advance(5)
+    replies = await asyncio.gather(*(gateway.call() for _ in range(5)))
+    assert {reply.error["data"]["reason"] for reply in replies} == {"rate_limited"}
 
 
 @pytest.mark.parametrize(

@@ -97,6 +97,9 @@ class RedisStore:
                 return await self._counters.usage(scopes)
             except StoreDown as error:
                 self._mark_down(error)
+        return self.last_known_usage(scopes)
+
+    def last_known_usage(self, scopes: Sequence[Scope]) -> list[Sequence[int]]:
         return self._counters.last_known(scopes, int(self.now()))
 
     async def reset_usage(self, scope: Scope) -> int:
