@@ -99,10 +99,10 @@ class BackendRegistry:
             self._close_retired()
 
     async def close(self) -> None:
-        await self._background.finish(CLOSING_SECONDS / 4)  # Cancels go out before their sessions end.
+        await self._background.close(CLOSING_SECONDS / 4)  # Cancels go out before their sessions end.
         while self._opened:
             self._background.start(self._opened.pop().close())
-        await self._background.finish(CLOSING_SECONDS)
+        await self._background.close(CLOSING_SECONDS)
         await asyncio.gather(*(child.close() for child in self._children))
 
     def kill_commands(self) -> None:

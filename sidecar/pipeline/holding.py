@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import json
-import logging
 import time
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
@@ -17,10 +16,9 @@ from sidecar.pipeline.snapshot import Snapshot
 from sidecar.protocol import mcp, mcp_confirm
 from sidecar.protocol.jsonrpc import Json
 from sidecar.protocol.refusal import Refusal
+from sidecar.resources.tasks import DetachedTasks
 from sidecar.store.interface import Store, StoreDown
 from sidecar.store.pubsub import Bus
-
-log = logging.getLogger(__name__)
 
 MAX_WAITING = 2000
 MAX_WAITING_PER_USER = 100
@@ -48,7 +46,7 @@ class Holding:
         self.waiting = 0
         self._bus = bus
         self._by_user: dict[str, set[HeldRequest]] = {}
-        self._jobs: set[asyncio.Task[None]] = set()
+        self._jobs = DetachedTasks()
         self._is_subscribed = False
         self._connected = asyncio.Event()
 
@@ -130,20 +128,10 @@ class Holding:
 
     def start(self, job: Coroutine[Any, Any, None]) -> None:
         """Run work that outlives its request. It must end by itself, and has only a moment at close."""
-        self._jobs.add(task := asyncio.create_task(job))
-        task.add_done_callback(self._forget)
+        self._jobs.start(job)
 
     async def close(self) -> None:
-        if self._jobs:
-            await asyncio.wait(self._jobs, timeout=_CLOSE_SECONDS)
-        for job in self._jobs:
-            job.cancel()
-        await asyncio.gather(*self._jobs, return_exceptions=True)
-
-    def _forget(self, job: asyncio.Task[None]) -> None:
-        self._jobs.discard(job)
-        if not job.cancelled() and (error := job.exception()):
-            log.error("Work for a held call failed", exc_info=error)
+        await self._jobs.close(_CLOSE_SECONDS)
 
     async def _broadcast(self, news: Json) -> None:
         self._act(news)

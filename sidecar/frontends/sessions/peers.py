@@ -13,6 +13,7 @@ from sidecar.protocol import jsonrpc
 from sidecar.protocol.jsonrpc import Json
 from sidecar.protocol.refusal import BadGateway, Refusal
 from sidecar.resources.memory import MemoryBudget, OutOfMemory, Reservation
+from sidecar.resources.tasks import DetachedTasks
 from sidecar.store.pubsub.bus import Bus
 from sidecar.upstream.interface import UpstreamError
 
@@ -53,7 +54,7 @@ class Peers:
         self._connected = asyncio.Event()
         self._awaited: dict[str, asyncio.Future[Packet]] = {}
         self._parts: dict[str, _Parts] = {}
-        self._jobs: set[asyncio.Task[None]] = set()
+        self._jobs = DetachedTasks(PeerUnreachable, UpstreamError)
 
     @property
     def is_listening(self) -> bool:
@@ -108,22 +109,15 @@ class Peers:
 
     def run(self, job: Coroutine[Any, Any, None]) -> None:
         """Run a short job that outlives the request which caused it."""
-        if len(self._jobs) >= _MAX_JOBS:
-            return job.close()
-        self._jobs.add(task := asyncio.create_task(job))
-        return task.add_done_callback(self._forget)
+        if len(self._jobs) < _MAX_JOBS:
+            self._jobs.start(job)
+        else:
+            job.close()
 
     async def close(self) -> None:
         for parts in list(self._parts.values()):
             parts.discard()
-        for job in self._jobs:
-            job.cancel()
-        await asyncio.gather(*self._jobs, return_exceptions=True)
-
-    def _forget(self, job: asyncio.Task[None]) -> None:
-        self._jobs.discard(job)
-        if not job.cancelled() and not isinstance(job.exception(), PeerUnreachable | UpstreamError):
-            job.result()
+        await self._jobs.close()
 
     def _note_gap(self) -> None:
         self._connected.set()
