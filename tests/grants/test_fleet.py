@@ -90,7 +90,6 @@ async def test_the_refreshing_replica_is_killed(
         assert Counter(await race(survivors, 67)) == {expected: 67}
         assert all(isinstance(each, Exception) for each in await lost)
     assert refreshes(provider) == statuses
-    assert sum(each.replica.oauth.takeovers for each in survivors) == 1
 
 
 class TestWithRedisAway:
@@ -191,6 +190,24 @@ async def test_a_replica_that_stops_stores_the_refresh_that_it_has_sent(fleet, p
     await stopping
     clock.advance(30)
     assert (await outcome(fleet[1]), refreshes(provider)) == ("alice", [200])
+
+
+async def test_a_replica_that_stops_keeps_its_claim_meanwhile(fleet, provider, clock, monkeypatch):
+    monkeypatch.setattr(refresh_claim, "HEARTBEAT_SECONDS", 0.02)
+    clock.advance(HOUR - 30)
+    provider.configure(hold="answer")
+    await outcome(fleet[0])
+    await wait_until(lambda: provider.held)
+    stopping, claims = asyncio.create_task(fleet[0].replica.oauth.close()), set()
+
+    async def has_changed_often():
+        grant = await fleet[1].replica.oauth.grants.read(credentials(fleet[1])._owner("user:alice"))
+        claims.add(grant.claim)
+        return len(claims) > 3
+
+    await wait_until(has_changed_often)
+    provider.configure(hold=None)
+    await stopping
 
 
 @pytest.mark.parametrize("has_bus", [True, False])

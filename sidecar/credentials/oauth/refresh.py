@@ -40,7 +40,6 @@ class Refresh:
     """Replaces the access token of `stale`. Run it in a task that no request can cancel."""
 
     def __init__(self, grants: Grants, tasks: ReplicaTasks, clock: Clock, owner: Owner, stale: Grant) -> None:
-        self.took_over = False
         self.lost_grant = False
         self._grants = grants
         self._tasks = tasks
@@ -64,7 +63,6 @@ class Refresh:
             if issuer is None:  # Before the claim, so that nobody waits on that for a discovery.
                 issuer = await find_issuer()
             if claimed := await self._take_claim(grant):
-                self.took_over = bool(grant.claim)
                 with self._claim.kept():
                     return await self._refresh(claimed, issuer)
 

@@ -31,7 +31,6 @@ class OAuthState:
         self.token_requests = Counter[tuple[str, str]]()  # By server, and one of TOKEN_RESULTS.
         self.lost_grants = Counter[str]()  # By server.
         self.on_token: Callable[[str], None] | None = None  # For a report, which must hide it.
-        self.takeovers = 0  # Of refreshes that another replica had abandoned.
         self.failed_revocations = 0
 
     async def close(self) -> None:

@@ -183,7 +183,6 @@ class AccountCredentials(BearerCredentials[GrantSlot]):
         try:
             slot.hold(await refresh.run(partial(self._issuer_requests, stale)))
         finally:
-            state.takeovers += refresh.took_over
             state.lost_grants[self._name] += refresh.lost_grant
 
     async def _issuer_requests(self, grant: Grant) -> IssuerRequests:
