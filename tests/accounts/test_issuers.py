@@ -458,6 +458,13 @@ async def test_two_issuers_with_no_iss_never_share_the_callback(
     assert (await changed.get("/connect/other")).status == 303
 
 
+async def test_an_issuer_that_gains_a_final_slash_keeps_the_callback(start, issuer):
+    gateway, _ = await start(CLIENT)
+    assert (await gateway.get(LINK)).status == 303
+    issuer.metadata["issuer"] = f"{issuer.url}/"
+    assert (await gateway.get(LINK)).status == 303
+
+
 async def test_servers_share_no_registration_and_none_can_fill_the_store(
     start, server, issuer, start_target, monkeypatch
 ):

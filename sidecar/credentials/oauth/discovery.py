@@ -167,7 +167,7 @@ class Discovery:
         )
 
     async def _find_issuer(self, url: str) -> Issuer:
-        if self.settings.issuer and _is_same_issuer(url, self.settings.issuer):
+        if self.settings.issuer and is_same_issuer(url, self.settings.issuer):
             fetcher = self._unrestricted
         else:
             _require_secure(url, "its issuer", is_loopback_name(self._url.host))
@@ -180,7 +180,7 @@ class Discovery:
                 failures.append(f"{link} {error}")
                 continue
             named = document.get("issuer") if isinstance(document, dict) else None
-            if isinstance(named, str) and _is_same_issuer(named, url):
+            if isinstance(named, str) and is_same_issuer(named, url):
                 return _issuer_of(document, fetcher)
             failures.append(f"{link} names another issuer, {named!r:.200}")
         raise DiscoveryError(f"the metadata of its issuer cannot be read: {'; '.join(failures)}")
@@ -263,7 +263,7 @@ def _issuer_of(document: Json, fetcher: Fetcher) -> Issuer:
     )
 
 
-def _is_same_issuer(named: str, asked: str) -> bool:
+def is_same_issuer(named: str, asked: str) -> bool:
     """Servers on the Python SDK add a slash to an issuer that has no path. Both have the same metadata."""
     origin = asked.removesuffix("/")
     return named == asked or (not urlsplit(origin).path and named.removesuffix("/") == origin)

@@ -5,6 +5,7 @@ from collections.abc import Container, Iterable
 
 from sidecar.config import ServerConfig
 from sidecar.credentials.oauth.digest import digest
+from sidecar.credentials.oauth.discovery import is_same_issuer
 from sidecar.store.records import Records
 
 log = logging.getLogger(__name__)
@@ -38,7 +39,7 @@ class FirstIssuers:
         """
         sharing = {_callback_key(each) for each in servers if each.oauth and not each.oauth.own_callback}
         await self._records.refresh()
-        if self._first(sharing) in (None, named):
+        if is_same_issuer(self._first(sharing) or named, named):
             await self._note(_callback_key(own), named)
         return self._first(sharing) or named
 

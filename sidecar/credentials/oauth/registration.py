@@ -11,7 +11,14 @@ from sidecar.auth.encryption import Cipher
 from sidecar.config import ServerConfig
 from sidecar.credentials.oauth.callback import Callback
 from sidecar.credentials.oauth.digest import digest
-from sidecar.credentials.oauth.discovery import Discovery, DiscoveryError, Issuer, is_secure, valid_scopes
+from sidecar.credentials.oauth.discovery import (
+    Discovery,
+    DiscoveryError,
+    Issuer,
+    is_same_issuer,
+    is_secure,
+    valid_scopes,
+)
 from sidecar.credentials.oauth.first_issuers import FirstIssuers
 from sidecar.protocol import jsonrpc
 from sidecar.protocol.address import is_loopback_name
@@ -123,11 +130,11 @@ class ClientIdentities:
         """The shared redirect URI serves one issuer that sends no `iss`, since two could be mixed up."""
         assert self._first_issuers
         holder = await self._first_issuers.at_shared_callback(own, servers, issuer.url)
-        if holder != issuer.url:
+        if not is_same_issuer(holder, issuer.url):
             raise DiscoveryError(
                 f"its issuer sends no iss and would share a redirect URI with {holder}, which sends none "
-                "either, so one could take the other's codes. Set oauth.ownCallback, and register the "
-                "redirect URI that ends in /oauth/callback/ and this server's name"
+                "either, so one could take the other's codes. Set oauth.ownCallback. At the issuer, replace "
+                "the shared redirect URI with the one that ends in /oauth/callback/ and this server's name"
             )
 
 
