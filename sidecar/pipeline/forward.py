@@ -14,8 +14,6 @@ from sidecar.protocol.headers import Headers
 from sidecar.telemetry.metrics import Metrics
 from sidecar.upstream.interface import Reply, Request, UpstreamError
 
-_PARTIAL_OR_CACHED = ("Range", "If-Range", "If-None-Match", "If-Modified-Since")
-
 
 async def over_http(exchange: Exchange, call: Call, attempt: Attempt, metrics: Metrics) -> None:
     target = call.target
@@ -49,7 +47,7 @@ def request_headers(exchange: Exchange, call: Call) -> Headers:
     if exchange.target_headers:
         headers.update(exchange.target_headers)
     if call.filters:  # They need the whole reply.
-        for name in _PARTIAL_OR_CACHED:
+        for name in header_rules.PARTIAL_OR_CACHED:
             headers.popall(name, None)
     return headers
 

@@ -15,6 +15,9 @@ CONTENT_TYPE = istr("Content-Type")
 HOST = istr("Host")
 REQUEST_ID = istr("X-Request-Id")
 
+# With these, a target may send less than the whole reply.
+PARTIAL_OR_CACHED = ("Range", "If-Range", "If-None-Match", "If-Modified-Since")
+
 _HOP_BY_HOP = frozenset(
     [
         "connection",

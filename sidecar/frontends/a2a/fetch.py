@@ -18,8 +18,6 @@ from sidecar.resources import pacing
 from sidecar.resources.memory import Reservation
 from sidecar.upstream.interface import Reply, Request, UpstreamError
 
-_PARTIAL_OR_CACHED = ("Range", "If-Range", "If-None-Match", "If-Modified-Since")
-
 
 class AgentReply(NamedTuple):
     """A reply, with its headers fit for the client."""
@@ -78,7 +76,7 @@ class AgentFetcher:
 
     def _request(self, call: Call, url: TargetUrl) -> Request:
         headers = forward.request_headers(self._exchange, call)
-        for name in _PARTIAL_OR_CACHED:
+        for name in header_rules.PARTIAL_OR_CACHED:
             headers.popall(name, None)
         return Request(call.http_method, call.path_qs(url), headers, call.body.data, call.target.read_timeout)
 

@@ -19,6 +19,7 @@ from sidecar.pipeline.exchange import Exchange
 from sidecar.pipeline.load import charged
 from sidecar.pipeline.pipeline import Pipeline
 from sidecar.pipeline.snapshot import Snapshot
+from sidecar.pipeline.streamed_reply import Discarded
 from sidecar.protocol import jsonrpc, mcp
 from sidecar.protocol.headers import Headers
 from sidecar.protocol.json_skim import Raw
@@ -146,36 +147,19 @@ class CombinedFrontend(mcp_base.McpFrontendBase):
         return collector.answer
 
 
-class _AnswerCollector:
+class _AnswerCollector(Discarded):
     """The downstream of one member of a batch. The member accepts only JSON, so its answer comes whole."""
 
-    is_backed_up = False
-    unsent = 0
-
     def __init__(self) -> None:
-        self.sent = 0
-        self.has_ended = False
         self.answer = b""
-
-    async def read(self) -> bytes:
-        return b""
 
     def reply(self, status: int, headers: Headers, body: bytes, phrase: str = "") -> None:
         self.write(body)
         self.end()
 
-    def begin(self, status: int, headers: Headers) -> None:
-        pass
-
     def write(self, chunk: bytes) -> None:
         self.answer += chunk
         self.sent += len(chunk)
-
-    async def drain(self) -> None:
-        pass
-
-    def end(self) -> None:
-        self.has_ended = True
 
     def abort(self) -> None:
         self.answer = b""
