@@ -12,6 +12,7 @@ import sys
 
 from benchmarks.cost.measures import cpu_seconds
 from benchmarks.overload.cases import CASES, MB
+from benchmarks.overload.timed_gateway import longest_hold
 from benchmarks.relay_memory import memory
 from tests.support import gateway as gateway_clients
 from tests.support.processes import CHECKOUT, ServerProcess
@@ -24,6 +25,7 @@ HEADINGS = (
     "Bystander's worst wait",
     "Failures",
     "`/readyz` worst wait",
+    "Longest hold",
     "Peak memory",
     "CPU",
     "Result",
@@ -38,14 +40,16 @@ class Target(ServerProcess):
 def configuration(case, quiet, busy):
     keys = json.loads(json.dumps(case.config).replace("TARGET", busy.url))
     servers = {f"s{number}": {"url": f"{busy.url}/{number}"} for number in range(case.servers)}
-    users = [{"name": name, "group": "all", "apiKey": name} for name in ("bystander", "heavy")]
+    names = ("bystander", "heavy", *(f"user-{number}" for number in range(case.users)))
+    users = [{"name": name, "group": "all", "apiKey": name} for name in names]
     servers |= {"quiet": {"url": quiet.url}} | keys.pop("mcpServers", {})
     return {"groups": {"all": {}}, "users": {"inline": users}, "mcpServers": servers} | keys
 
 
 async def measure(case, quiet, busy):
     limit = f"ulimit -n {case.descriptors}; " if case.descriptors else ""
-    program = ("sh", "-c", f'{limit}exec "$@"', "sh", sys.executable, "-m", "sidecar")
+    script = CHECKOUT / "benchmarks/overload/timed_gateway.py"
+    program = ("sh", "-c", f'{limit}exec "$@"', "sh", sys.executable, script)
     async with served(configuration(case, quiet, busy), program=program) as gateway:
         command = [sys.executable, CHECKOUT / "benchmarks/overload/bystander.py", gateway.url]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as bystander:
@@ -55,10 +59,10 @@ async def measure(case, quiet, busy):
                 result = await case.run(gateway)
             cpu = cpu_seconds(gateway.process) - cpu
             (call_wait, call_failures), (ready_wait, ready_failures) = json.loads(bystander.communicate()[0])
-        peak = memory(gateway.process.pid, "VmHWM")
+        peak, hold = memory(gateway.process.pid, "VmHWM"), longest_hold(gateway.process.stderr)
     failures = call_failures + ready_failures
-    waits = [f"{wait * 1000:.0f} ms" for wait in (call_wait, ready_wait)]
-    print_row(case.title, waits[0], failures, waits[1], f"{peak / MB:.0f} MB", f"{cpu:.1f} s", result)
+    times = [f"{seconds * 1000:.0f} ms" for seconds in (call_wait, ready_wait, hold)]
+    print_row(case.title, times[0], failures, *times[1:], f"{peak / MB:.0f} MB", f"{cpu:.1f} s", result)
     return not failures and max(call_wait, ready_wait) <= MAX_WAIT_SECONDS
 
 

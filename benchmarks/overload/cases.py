@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import json
+import signal
 import sys
 import time
 from collections import Counter
@@ -33,17 +34,18 @@ class Case(NamedTuple):
     run: object
     config: dict
     servers: int
+    users: int
     descriptors: int
 
 
 CASES = []
 
 
-def case(title, servers=1, descriptors=0, **config):
+def case(title, servers=1, users=0, descriptors=0, **config):
     """`servers` are named s0, s1 and so on. `descriptors` is the gateway's limit on open files."""
 
     def register(run):
-        CASES.append(Case(title, run, config, servers, descriptors))
+        CASES.append(Case(title, run, config, servers, users, descriptors))
         return run
 
     return register
@@ -193,6 +195,17 @@ async def cached_lists(gateway):
 @case("A cold `tools/list` over 1,000 servers of 100 tools", servers=1000)
 async def cold_list(gateway):
     return "{:,} tools, {} servers unavailable".format(*await list_tools(gateway))
+
+
+@case("Five reloads with 1,000 servers and 10,000 users, then that list", servers=1000, users=10_000)
+async def reloads(gateway):
+    began = time.monotonic()
+    for number in range(5):
+        gateway.process.send_signal(signal.SIGHUP)
+        while gateway.process.stderr.count("was reloaded") <= number:
+            await asyncio.sleep(0.05)
+    each = (time.monotonic() - began) / 5
+    return f"{each:.1f} s a reload, {await cold_list(gateway)}"
 
 
 @case("Five scrapes of `/metrics` with 1,000 busy targets", servers=1000)
