@@ -184,7 +184,6 @@ class Catalog:
     ) -> None:
         """Gives `answer` within `WAIT_SECONDS`. One fetch of each list may go on after that."""
         is_late = False
-        timer: asyncio.TimerHandle
 
         def give(fetched: ListResult) -> None:
             if known.fetching is answer:
@@ -194,23 +193,14 @@ class Catalog:
                 if isinstance(fetched, Refusal):
                     _note_failure(key.field, known, fetched)
 
-        def check_delay() -> None:
-            nonlocal timer
-            remaining = deadline - loop.time()
-            if refusal := fetch.delayed(is_overdue=remaining <= 0):
-                stop_waiting(refusal)
-            else:
-                timer = loop.call_later(min(remaining, _TOKEN_CHECK_SECONDS), check_delay)  # noqa: F821
-
-        def stop_waiting(refusal: Refusal) -> None:
+        async def stop_waiting_if_delayed() -> None:
             nonlocal is_late
-            give(refusal)
+            give(await fetch.delay())
             is_late, known.has_late_fetch = not known.has_late_fetch, True
             limit.reschedule(loop.time() + (LATE_SECONDS if is_late else 0))
 
         loop = asyncio.get_running_loop()
-        deadline = loop.time() + WAIT_SECONDS
-        timer = loop.call_later(_TOKEN_CHECK_SECONDS if fetch.needs_token else WAIT_SECONDS, check_delay)
+        watching = asyncio.create_task(stop_waiting_if_delayed())
         try:
             async with asyncio.timeout(None) as limit:
                 fetched = await fetch.run()
@@ -224,8 +214,7 @@ class Catalog:
             elif not isinstance(error, TimeoutError):
                 raise
         finally:
-            timer.cancel()
-            del check_delay  # It refers to itself, and that cycle would keep the fetched list.
+            watching.cancel()
             answer.cancel()
             if known.fetching is answer:
                 known.fetching = None
@@ -260,7 +249,6 @@ class _Fetch:
 
     def __init__(self, attempt: Attempt, server: McpServer, key: ListKey, budget: MemoryBudget) -> None:
         self.began = time.monotonic()
-        self.needs_token = server.credentials.fetches_tokens
         self._attempt = attempt
         self._backend = attempt.mcp(server)
         self._server = server
@@ -284,17 +272,17 @@ class _Fetch:
             self._memory.resize(0)
         return self._entries
 
-    def delayed(self, is_overdue: bool) -> Refusal | None:
-        """The answer for those who wait, if they should stop. The fetch may go on, but not as a trial."""
-        caller, server = self._attempt.caller, self._server
-        refusal = server.credentials.delayed(caller) if caller else None
-        if is_overdue and not refusal:
-            refusal = BadGateway(
-                "upstream_timeout", f"The {server.title} did not list its {self._field} in time."
-            )
-        if refusal:
-            self._attempt.close()
-        return refusal
+    async def delay(self) -> Refusal:
+        """Returns when those who wait should stop, with their answer. The fetch goes on, not as a trial."""
+        caller, server, refusal = self._attempt.caller, self._server, None
+        interval = _TOKEN_CHECK_SECONDS if server.credentials.fetches_tokens else WAIT_SECONDS
+        deadline = time.monotonic() + WAIT_SECONDS
+        while not refusal and (remaining := deadline - time.monotonic()) > 0:
+            await asyncio.sleep(min(remaining, interval))
+            refusal = server.credentials.delayed(caller) if caller else None
+        self._attempt.close()
+        message = f"The {server.title} did not list its {self._field} in time."
+        return refusal or BadGateway("upstream_timeout", message)
 
     async def _read(self) -> None:
         field, entries, credentials = self._field, self._entries, self._server.credentials
