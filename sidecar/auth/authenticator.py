@@ -8,7 +8,7 @@ from sidecar.auth.controls import Controls
 from sidecar.auth.issued_keys import MAX_KEYS, IssuedKey
 from sidecar.auth.token_users import TokenUser
 from sidecar.auth.tokens import Verifier
-from sidecar.config import Config, UserConfig
+from sidecar.config import Config, GroupConfig, UserConfig
 from sidecar.protocol.refusal import Refusal
 from sidecar.store.refusals import StoreUnavailable
 
@@ -37,25 +37,37 @@ class Authenticator:
     def __init__(self, config: Config, controls: Controls, previous: "Authenticator | None" = None) -> None:
         self._issued = controls.keys
         self._issued_callers: dict[bytes, Caller] = {}
-        self.groups = {name: Group(name, group) for name, group in config.groups.items()}
+        self.groups: dict[str, Group] = {
+            name: (previous and previous._same_group(name, group)) or Group(name, group)
+            for name, group in config.groups.items()
+        }
         self.verifier: Verifier = Verifier(config, self.groups, previous.verifier if previous else None)
         login = self.verifier.login
         self.access_tokens = (
             access_tokens.AccessTokens(login, str(config.public_url), controls) if login else None
         )
-        self._by_key = {
-            fingerprints.digest(user.api_key.get_secret_value()): Caller(
-                "user", user.name, [self.groups[name] for name in user.all_groups], user
-            )
-            for user in config.users.inline
-            if user.api_key
-        }
-        for digest, caller in self._by_key.items():
-            caller.key_id = fingerprints.id_of_digest(digest)
+        self._by_key: dict[bytes, Caller] = {}
+        for user in config.users.inline:
+            if user.api_key:
+                digest = fingerprints.digest(user.api_key.get_secret_value())
+                self._by_key[digest] = self._key_caller(user, digest, previous)
         self.anonymous = None
         if config.users.anonymous_group:
             self.anonymous = Caller("anonymous", "anonymous", [self.groups[config.users.anonymous_group]])
         self.callers = {caller.id: caller for caller in (*self._by_key.values(), self.anonymous) if caller}
+
+    def _same_group(self, name: str, config: GroupConfig) -> Group | None:
+        group = self.groups.get(name)
+        return group if group and group.config == config else None
+
+    def _key_caller(self, user: UserConfig, digest: bytes, previous: "Authenticator | None") -> Caller:
+        """An unchanged caller is kept: a reload then adds no objects that a garbage collection must visit."""
+        groups = [self.groups[name] for name in user.all_groups]
+        caller = previous._by_key.get(digest) if previous else None
+        if caller is None or caller.entry is not user or caller.groups != groups:
+            caller = Caller("user", user.name, groups, user)
+            caller.key_id = fingerprints.id_of_digest(digest)
+        return caller
 
     def close(self) -> None:
         self.verifier.close()

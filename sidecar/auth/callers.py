@@ -53,6 +53,7 @@ class Caller:
         "_subject_token",
         "can_write",
         "credentials",
+        "entry",
         "group_names",
         "groups",
         "id",
@@ -78,6 +79,7 @@ class Caller:
     ) -> None:
         self.name = name
         self.groups = groups
+        self.entry = entry
         self.group_names = tuple(group.name for group in groups)
         self.scope = Scope(kind, name, _effective_limits(entry.limits if entry else Limits(), groups))
         self.scopes = (self.scope, *(group.scope for group in groups), TOTAL)

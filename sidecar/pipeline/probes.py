@@ -53,18 +53,23 @@ class Probes:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._refresh.run_forever())
             while True:
-                snapshot = self._pipeline.snapshot
-                settings = snapshot.config.target_health
-                for server in snapshot.servers.values():
-                    if server.config.eager and server.command and not server.command.was_used:
-                        tasks.create_task(self._start_command(server))
-                if settings.enabled:
-                    start = partial(self._start_if_due, tasks, settings.probe_interval)
-                    for server in snapshot.servers.values():
-                        start(server, partial(_probe_server if server.upstream else _ping_command, server))
-                    for agent in snapshot.agents.values():
-                        start(agent, partial(_probe_agent, agent))
-                await asyncio.sleep(min(settings.probe_interval / _CHECKS_PER_INTERVAL, 1))
+                self._start_all_due(tasks)
+                interval = self._pipeline.snapshot.config.target_health.probe_interval
+                await asyncio.sleep(min(interval / _CHECKS_PER_INTERVAL, 1))
+
+    def _start_all_due(self, tasks: asyncio.TaskGroup) -> None:
+        """Apart from the loop above, which would keep the snapshot in memory while it sleeps."""
+        snapshot = self._pipeline.snapshot
+        settings = snapshot.config.target_health
+        for server in snapshot.servers.values():
+            if server.config.eager and server.command and not server.command.was_used:
+                tasks.create_task(self._start_command(server))
+        if settings.enabled:
+            start = partial(self._start_if_due, tasks, settings.probe_interval)
+            for server in snapshot.servers.values():
+                start(server, partial(_probe_server if server.upstream else _ping_command, server))
+            for agent in snapshot.agents.values():
+                start(agent, partial(_probe_agent, agent))
 
     async def _start_command(self, server: McpServer) -> None:
         """Every replica has its own process, so there is no election."""

@@ -11,7 +11,7 @@ from pydantic.alias_generators import to_camel
 from sidecar.auth.controls import Controls
 from sidecar.auth.encryption import Cipher
 from sidecar.backends.interface import McpBackend
-from sidecar.config import Config, ConfigError
+from sidecar.config import Config, ConfigError, UsersConfig
 from sidecar.credentials.oauth.state import OAuthState
 from sidecar.frontends.isolation.processes import UserProcesses
 from sidecar.guards import Guards
@@ -171,6 +171,7 @@ class Replica:
         if config.metrics.listen != running.metrics.listen:
             ignored.append("metrics.listen")
         fixed["metrics"] = config.metrics.model_copy(update={"listen": running.metrics.listen})
+        fixed["users"] = _sharing_unchanged(config.users, running.users)
         return self._prepare(config.model_copy(update=fixed), self.snapshot, ignored)
 
     def prepare_users(self, config: Config) -> Prepared:
@@ -249,6 +250,16 @@ class Replica:
 
     def _count_breaker_opening(self, target_key: str) -> None:
         self.metrics.breaker_opened.add(*target_key.split(":", 1))
+
+
+def _sharing_unchanged(users: UsersConfig, running: UsersConfig) -> UsersConfig:
+    """`users`, with the running entry in place of each equal one.
+
+    Those from start-up are frozen, so that a full garbage collection has only the changed ones to visit.
+    """
+    known = {user.name: user for user in running.inline}
+    inline = tuple(old if (old := known.get(user.name)) == user else user for user in users.inline)
+    return users.model_copy(update={"inline": inline})
 
 
 def _encrypts(config: Config) -> bool:

@@ -136,3 +136,16 @@ async def test_a_removed_users_stream_ends_whatever_its_media_type(gateway, targ
     await wait_until(lambda: target.arrivals[0].disconnected)
     assert not target.arrivals[1].disconnected
     bobs.close()
+
+
+async def test_a_user_whose_entry_is_unchanged_gets_the_new_settings_of_their_group(gateway, target):
+    gateway.reload(target.url, group={"memberLimits": {"requestsPerMinute": 1}})
+    assert await gateway.statuses(2) == [200, 429]
+
+
+async def test_a_change_in_only_a_users_secret_applies(start_gateway, target):
+    server = {"perUserAuth": {"consentUrl": "https://portal.example.com"}}
+    gateway = await start_gateway(server=server, alice={"credentials": {"search": "old"}})
+    gateway.reload(target.url, server=server, alice={"credentials": {"search": "new"}})
+    await gateway.call()
+    assert target.last.headers["Authorization"] == "Bearer new"
