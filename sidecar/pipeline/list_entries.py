@@ -1,6 +1,7 @@
 """One server's list as `/mcp` shows it. Entries are JSON text, so a list is joined and not serialised."""
 
 import logging
+from collections.abc import Iterator
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ log = logging.getLogger(__name__)
 TOOLS, PROMPTS, RESOURCES, TEMPLATES = "tools", "prompts", "resources", "resourceTemplates"
 _ENTRY_OVERHEAD_BYTES = 300  # The objects around an entry's text.
 _MAX_WARNINGS = 10  # For each list, so that a server cannot flood the log.
+_NO_TRAITS: tuple[Json, bool] = ({}, False)
 
 
 class Entry(NamedTuple):
@@ -26,8 +28,12 @@ class Entry(NamedTuple):
     needs_task: bool = False
 
 
-class Entries(dict[str, Entry]):
-    """By the server's own name, URI or template for each."""
+class Entries:
+    """By the server's own name, URI or template for each.
+
+    An `Entry` is made when it is asked for. Only its strings and bytes are kept, which the garbage collector
+    skips: to visit an object for each of 100,000 tools, it would hold the event loop too long.
+    """
 
     def __init__(self, names: ServerNames, pinned: PinnedTools | None = None) -> None:
         self.size = 0
@@ -41,18 +47,44 @@ class Entries(dict[str, Entry]):
         self._names = names
         self._pinned = pinned
         self._warnings = 0
+        self._listed_names: dict[str, str] = {}
+        self._texts: dict[str, bytes] = {}
+        self._legacy_texts: dict[str, bytes] = {}  # Only those that differ.
+        self._traits: dict[str, tuple[Json, bool]] = {}  # `annotations` and `needs_task`. Values are shared.
+
+    def __len__(self) -> int:
+        return len(self._texts)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._texts)
+
+    def __contains__(self, own_name: object) -> bool:
+        return own_name in self._texts
+
+    def __getitem__(self, own_name: str) -> Entry:
+        text = self._texts[own_name]
+        annotations, needs_task = self._traits.get(own_name, _NO_TRAITS)
+        legacy_text = self._legacy_texts.get(own_name, text)
+        return Entry(self._listed_names[own_name], annotations, text, legacy_text, needs_task)
+
+    def get(self, own_name: str) -> Entry | None:
+        return self[own_name] if own_name in self._texts else None
+
+    def text(self, own_name: str) -> bytes:
+        """Empty if the entry is left out, or if there is none."""
+        return self._texts.get(own_name, b"")
+
+    def texts(self, is_stateless: bool) -> list[bytes]:
+        """Of every entry that is not left out, for a client of that era."""
+        texts = self._texts if is_stateless or not self._legacy_texts else self._texts | self._legacy_texts
+        return list(filter(None, texts.values()))
 
     def has(self, name: str) -> bool:
         """Whether this is an entry's own name, or the name that one was shortened to."""
-        return name in self or name in self.own_names
+        return name in self._texts or name in self.own_names
 
     def is_same(self, other: "Entries") -> bool:
-        return (self.description, self.is_stateless, self.changed, self) == (
-            other.description,
-            other.is_stateless,
-            other.changed,
-            other,
-        ) and (list(self) == list(other))
+        return self._contents() == other._contents()
 
     def describe(self, handshake: Json) -> None:
         self.description = {key: handshake.get(key) for key in ("capabilities", "instructions")}
@@ -68,10 +100,22 @@ class Entries(dict[str, Entry]):
             name = item.get("name") if isinstance(item, dict) else None
             entry_name = repr(name[:80]) if isinstance(name, str) else "an entry"
             return self._warn(f"{entry_name} in its {field} is left out: it {str(fault) or 'is too large'}")
-        self[own_name] = entry
+        return self._keep(own_name, entry)
+
+    def _keep(self, own_name: str, entry: Entry) -> None:
+        self._listed_names[own_name], self._texts[own_name] = entry.listed_name, entry.text
         self.size += len(entry.text) + len(own_name) + len(entry.listed_name) + _ENTRY_OVERHEAD_BYTES
-        self.size += 0 if entry.legacy_text is entry.text else len(entry.legacy_text)
-        return None
+        self._legacy_texts.pop(own_name, None)  # A server may list a name twice.
+        self._traits.pop(own_name, None)
+        if entry.legacy_text is not entry.text:
+            self._legacy_texts[own_name] = entry.legacy_text
+            self.size += len(entry.legacy_text)
+        if entry.annotations or entry.needs_task:
+            self._traits[own_name] = _shared_traits(entry.needs_task, *entry.annotations.items())
+
+    def _contents(self) -> tuple[object, ...]:
+        entries = list(self), self._listed_names, self._texts, self._legacy_texts, self._traits
+        return self.description, self.is_stateless, self.changed, entries
 
     def _entry(self, names: ServerNames, field: str, item: object) -> tuple[str, Entry]:
         if field == TOOLS:
@@ -84,12 +128,12 @@ class Entries(dict[str, Entry]):
             key, listed = "uriTemplate", mcp_entries.mend_template(item)
         name = names.prefix + listed[key] if field == PROMPTS else names.uri(listed[key])
         text = _compact(listed | {key: name})
-        return listed[key], Entry(name, _shared_hints(), text, text)
+        return listed[key], Entry(name, {}, text, text)
 
     def _tool(self, names: ServerNames, tool: Json) -> tuple[str, Entry]:
         own_name = tool["name"]
         name = tool["name"] = names.tool(own_name)
-        hints = _shared_hints(*mcp_entries.hints(tool))
+        hints = dict(mcp_entries.hints(tool))
         if tool["inputSchema"]["type"] != "object":
             self._warn(
                 f"{own_name[:80]!r} in its tools is left out: the type of its inputSchema is not object"
@@ -131,5 +175,5 @@ def _compact(document: Json) -> bytes:
 
 
 @cache
-def _shared_hints(*hints: tuple[str, bool]) -> Json:
-    return dict(hints)
+def _shared_traits(needs_task: bool, *hints: tuple[str, bool]) -> tuple[Json, bool]:
+    return dict(hints), needs_task

@@ -5,13 +5,15 @@ call no more than one does.
 """
 
 import asyncio
+import io
 import threading
 import time
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from typing import Protocol, TypeVar
 
 SLICE_SECONDS = 0.004
+_COPIED_PER_STEP = 2**20
 
 _T = TypeVar("_T")
 
@@ -82,6 +84,18 @@ async def run(steps: Generator[None, None, _T]) -> _T:
     except StopIteration as end:
         result: _T = end.value
         return result
+
+
+async def join(pieces: Sequence[bytes | memoryview]) -> bytes:
+    """Like `b"".join`, which would take about a millisecond for each megabyte."""
+    if (size := sum(map(len, pieces))) <= _COPIED_PER_STEP:
+        return b"".join(pieces)
+    output = io.BytesIO(bytes(size))
+    for piece in pieces:
+        for start in range(0, len(piece), _COPIED_PER_STEP):
+            output.write(memoryview(piece)[start : start + _COPIED_PER_STEP])
+            await checkpoint()
+    return output.getvalue()
 
 
 def _turn() -> _Turn:

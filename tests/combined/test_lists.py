@@ -30,6 +30,16 @@ async def test_a_tool_is_listed_as_it_is_but_for_its_name(gateway, target):
     assert result == {"tools": [entry | {"name": "search_find"}], "cacheScope": "private"}
 
 
+async def test_a_tool_that_is_listed_twice_is_its_last_entry(start_gateway, target):
+    first = tool("find", annotations={"readOnlyHint": True}, outputSchema={"type": "array"})
+    target.lists["tools"] = [first, tool("find")]
+    gateway = await start_gateway()
+    assert (await listing(gateway))["tools"] == [tool("search_find")]
+
+    gateway.reload(target.url, group={"tools": {"readOnly": True}})
+    assert await names(gateway) == []
+
+
 async def test_every_page_of_tools_and_prompts_is_listed(gateway, target):
     target.page_size = 2
     target.offers(*"abcde")

@@ -153,3 +153,12 @@ def test_long_keys_are_not_copied_to_compare_their_case():
     finally:
         tracemalloc.stop()
     assert peak < 5 * len(body)  # One wide character makes a string take four bytes for each.
+
+
+async def test_a_long_join_lets_others_run(monkeypatch):
+    monkeypatch.setattr(pacing, "SLICE_SECONDS", 0)
+    pieces = [b"[", b"ab" * SIZE + b"c", b"", memoryview(b"de" * SIZE)[1:], b"]"]
+    joining = asyncio.create_task(pacing.join(pieces))
+    await asyncio.sleep(0)
+    assert not joining.done()
+    assert await joining == b"".join(pieces)

@@ -1,4 +1,7 @@
-"""The cycle collector counts objects, not bytes, so a body must never wait for it."""
+"""The cycle collector counts objects, not bytes, so a body must never wait for it.
+
+It also stops the event loop, so what is kept for long must not give it many objects to visit.
+"""
 
 import asyncio
 import gc
@@ -10,9 +13,9 @@ import pytest
 from sidecar.pipeline.exchange import Exchange
 from sidecar.upstream.interface import Request
 from tests.support import rpc
-from tests.support.combined import stateless
+from tests.support.combined import listing, names, stateless
 from tests.support.fake_command import fake_command
-from tests.support.fake_mcp_server import FakeMcpServer
+from tests.support.fake_mcp_server import FakeMcpServer, tool
 from tests.support.gateway import SERVER, wire
 from tests.support.waiting import wait_until
 
@@ -98,3 +101,37 @@ async def test_a_call_leaves_nothing_for_the_collector(
     with cyclic_garbage() as garbage:
         await call()
     assert not garbage, garbage
+
+
+def tracked():
+    """How many objects a full collection visits."""
+    gc.collect()
+    return len(gc.get_objects())
+
+
+async def test_a_cached_list_gives_the_collector_no_object_for_each_tool(start_gateway, start_target):
+    server = await start_target(FakeMcpServer)
+    gateway = await start_gateway(mcpServers={"search": server.entry})
+    await listing(gateway)
+    server.page_size = 2000
+    server.lists["tools"] = [tool(f"t{n}", annotations={"readOnlyHint": True}) for n in range(2000)]
+    gateway.replica._catalog.server_changed("search", "tools")
+    before = tracked()
+
+    with cyclic_garbage() as garbage:
+        assert len(await names(gateway)) == 2000
+
+    assert tracked() - before < 500
+    assert not garbage, garbage
+
+
+async def test_a_reload_gives_the_collector_no_object_for_each_unchanged_user(start_gateway, target):
+    users = {"inline": [{"name": f"u{n}", "group": "team", "apiKey": f"key-{n}"} for n in range(500)]}
+    gateway = await start_gateway(users=users)
+    in_use = gateway.replica.snapshot  # As by a long stream.
+    before = tracked()
+
+    gateway.reload(target.url, users=users, requestTimeout="1m")
+
+    assert gateway.replica.snapshot is not in_use
+    assert tracked() - before < 250

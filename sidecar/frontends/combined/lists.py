@@ -1,8 +1,8 @@
 """Merging the servers' lists into one."""
 
+import io
 import logging
 from functools import lru_cache
-from operator import attrgetter
 
 from sidecar.backends.interface import Reserve
 from sidecar.frontends.combined.view import View
@@ -27,8 +27,8 @@ async def merged(view: View, field: str, reserve: Reserve) -> Json:
     fetched = await view.fetch_all(view.shown_servers, field)
     unconnected = view.directory.connect_tools.in_place_of(fetched) if field == TOOLS else {}
     for server, tools in unconnected.items():
-        owners |= {tool.listed_name: server.name for tool in tools.values()}
-        shown[server.name] = [tool.text for tool in tools.values()]
+        owners |= {tools[name].listed_name: server.name for name in tools}
+        shown[server.name] = tools.texts(view.is_stateless)
     for server in view.servers:
         if isinstance(entries := fetched.get(server), Entries):
             shown[server.name] = await pacing.run(_shown(view, server, field, entries, owners))
@@ -36,16 +36,30 @@ async def merged(view: View, field: str, reserve: Reserve) -> Json:
             await pacing.run(_shown(view, server, field, view.last_known(server, field), owners))
             unavailable += [server.name] if server in fetched and server not in unconnected else []
 
-    texts = [text for name in sorted(shown) for text in shown[name]] or [b""]
-    reserve(sum(map(len, texts)) + len(texts))
-    texts[0] = b"[" + texts[0]
-    texts[-1] += b"]"
-    return {field: Raw(b",".join(texts)), "cacheScope": "private"} | missing(unavailable)
+    array = await pacing.run(_array([shown[name] for name in sorted(shown)], reserve))
+    return {field: Raw(array), "cacheScope": "private"} | missing(unavailable)
 
 
 def missing(servers: list[str]) -> Json:
     """The member of a result that names the servers that gave no list."""
     return {"_meta": {UNAVAILABLE: sorted(servers)}} if servers else {}
+
+
+def _array(lists: list[list[bytes]], reserve: Reserve) -> Steps[bytes]:
+    """One JSON array of the texts of all the lists."""
+    size = 0
+    for texts in lists:
+        size += sum(map(len, texts)) + len(texts)
+        yield
+    reserve(size)
+    output = io.BytesIO(bytes(size + 1))  # At its full size, so that it is never copied.
+    for texts in lists:
+        for start in range(0, len(texts), _ENTRIES_PER_STEP):
+            separator = b"," if output.tell() else b"["
+            output.writelines((separator, b",".join(texts[start : start + _ENTRIES_PER_STEP])))
+            yield
+    output.write(b"]" if size else b"[]")
+    return output.getvalue()
 
 
 def _shown(
@@ -60,14 +74,13 @@ def _shown(
         and len(entries) <= _UNCHECKED_PER_STEP
     ):
         yield
-        return list(
-            filter(None, map(attrgetter("text" if is_stateless else "legacy_text"), entries.values()))
-        )
-    for number, (own_name, entry) in enumerate(entries.items()):
+        return entries.texts(is_stateless)
+    for number, own_name in enumerate(entries):
         if number % _ENTRIES_PER_STEP == 0:
             yield
         if is_offered and not is_offered(own_name):
             continue
+        entry = entries[own_name]
         if owners.setdefault(entry.listed_name, server.name) != server.name:
             _log_clash_once(entry.listed_name[:200], owners[entry.listed_name], server.name)
         elif entry.text and (is_usable is None or is_usable(own_name, entry)):

@@ -82,9 +82,7 @@ class Search:
             {"unavailable": unavailable} if unavailable else {}
         )
         if unconnected:  # No query can match their tools, so the model is told how to get them.
-            output["connect"] = [
-                tool.listed_name for tools in unconnected.values() for tool in tools.values()
-            ]
+            output["connect"] = [tools[name].listed_name for tools in unconnected.values() for name in tools]
         content = [{"type": "text", "text": jsonrpc.dump(output).decode(errors="replace")}]
         return {"content": content, "structuredContent": output} | lists.missing(unavailable)
 
@@ -125,9 +123,9 @@ def _build(entries: Entries, memory: Reservation) -> Steps["Index"]:
     )
 
     index = Index()
-    for own_name, entry in entries.items():
-        if entry.text:
-            index.add(own_name, (yield from json_skim.expand(Raw(entry.text), mcp_entries.SHAPE)))
+    for own_name in entries:
+        if text := entries.text(own_name):
+            index.add(own_name, (yield from json_skim.expand(Raw(text), mcp_entries.SHAPE)))
             memory.resize(index.size)
         yield
     return index
