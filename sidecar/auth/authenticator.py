@@ -115,14 +115,17 @@ class Authenticator:
         return None if self.groups.keys() & key.groups else "none of its groups is in the configuration"
 
     def owner(self, key: IssuedKey) -> Caller | None:
-        """Who an issued key stands for, if anyone."""
+        """Who an issued key stands for, if anyone, as they present it."""
+        user = self.user_of(key)
+        return user.with_key(key.record.id, is_issued=True) if user else None
+
+    def user_of(self, key: IssuedKey) -> Caller | None:
         if self.fault_of(key):
             return None
         groups = [self.groups[name] for name in key.groups if name in self.groups]
-        user = self.configured(key.user) or Caller(
+        return self.configured(key.user) or Caller(
             "user", key.user, groups, _NO_ENTRY.model_copy(update={"limits": key.limits})
         )
-        return user.with_key(key.record.id, is_issued=True)
 
     def token_caller(self, user: TokenUser) -> Caller | None:
         """Who a token like this user's last one would stand for."""

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterable, Sequence
 from enum import IntEnum
+from operator import itemgetter
 from typing import NamedTuple
 
 from pydantic.alias_generators import to_camel
@@ -21,6 +22,9 @@ from sidecar.store.interface import Store
 _KEYS = tuple(map(to_camel, LIMIT_FIELDS))
 _NEARLY_FULL = 0.9
 _ACCESS_CHECKS_AT_ONCE = 10_000  # Each target is checked against each group.
+_MINUTE_AND_DAY = itemgetter(MEASURES.index("minute"), MEASURES.index("day"))
+
+Usage = tuple[Caller | Group, Sequence[int]]  # The counts are in the order of MEASURES.
 
 
 class TargetCondition(IntEnum):
@@ -77,10 +81,14 @@ class Status:
     async def usage(self, all_holders: Iterable[Caller | Group]) -> AsyncIterator[list[Json]]:
         async for holders in in_slices(all_holders):
             usage = await self._store.usage([holder.scope for holder in holders])
-            yield [
-                _usage_entry(holder.scope, counts) | _token_identity(holder)
-                for holder, counts in zip(holders, usage, strict=True)
-            ]
+            yield list(map(describe_usage, zip(holders, usage, strict=True)))
+
+    async def busiest_first(self, all_holders: Sequence[Caller | Group]) -> list[Usage]:
+        """The order needs everyone's counts. Only those that are shown need `describe_usage`."""
+        usage: list[Usage] = []
+        async for holders in in_slices(all_holders):
+            usage += zip(holders, await self._store.usage([holder.scope for holder in holders]), strict=True)
+        return sorted(usage, key=lambda each: _MINUTE_AND_DAY(each[1]), reverse=True)
 
     async def targets(self, all_targets: Iterable[Target], snapshot: Snapshot) -> AsyncIterator[list[Json]]:
         groups = snapshot.authenticator.groups.values()
@@ -111,6 +119,11 @@ class Status:
             "source": record.source,
         }
         return {"health": health, "breaker": {"state": self._health.breaker_state(target.key)}}
+
+
+def describe_usage(usage: Usage) -> Json:
+    holder, counts = usage
+    return _usage_entry(holder.scope, counts) | _token_identity(holder)
 
 
 def _usage_entry(scope: Scope, counts: Sequence[int]) -> Json:

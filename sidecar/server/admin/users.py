@@ -10,7 +10,7 @@ async def everyone(snapshot: Snapshot) -> list[Caller]:
     authenticator = snapshot.authenticator
     callers = dict(authenticator.callers)
     for key in list(snapshot.controls.keys.by_id.values()):
-        if caller := authenticator.owner(key):
+        if caller := authenticator.user_of(key):
             callers.setdefault(caller.id, caller)
         await pacing.checkpoint()
     return sorted([*callers.values(), *await _with_tokens(snapshot)], key=lambda each: (each.name, each.id))

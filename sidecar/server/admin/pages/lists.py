@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from operator import itemgetter
 
 from sidecar.pipeline.exchange import Exchange
 from sidecar.protocol.jsonrpc import Json
@@ -12,6 +11,7 @@ from sidecar.server.admin.calls import OUTCOMES, CallQuery
 from sidecar.server.admin.control import Control
 from sidecar.server.admin.explain import ExplainQuery
 from sidecar.server.admin.pages.frame import Frame, containing, filled, search_text
+from sidecar.server.admin.status import describe_usage
 from sidecar.server.pages.forms import read_query
 from sidecar.server.pages.paging import Page
 from sidecar.store.records import Record
@@ -31,14 +31,10 @@ class ListPages:
             text, ((each, (each.name, each.subject)) for each in await users.everyone(snapshot))
         )
         groups = await containing(text, ((each, [each.name]) for each in users.groups(snapshot)))
-        by_user = _busiest_first([entry async for some in status.usage(callers) for entry in some])
-        by_group = _busiest_first([entry async for some in status.usage(groups) for entry in some])
+        by_user = Page(exchange, await status.busiest_first(callers))
+        by_group = Page(exchange, await status.busiest_first(groups), _GROUPS_ON_A_PAGE, "groupPage")
         await self._frame.show(
-            exchange,
-            "usage",
-            q=text,
-            users=Page(exchange, by_user),
-            groups=Page(exchange, by_group, _GROUPS_ON_A_PAGE, "groupPage"),
+            exchange, "usage", q=text, users=by_user, groups=by_group, describe=describe_usage
         )
 
     async def calls(self, exchange: Exchange) -> None:
@@ -93,10 +89,6 @@ class ListPages:
     async def ignored(self, exchange: Exchange) -> None:
         page = Page(exchange, await self._control.ignored.all(exchange.snapshot))
         await self._frame.show(exchange, "ignored", page=page)
-
-
-def _busiest_first(entries: list[Json]) -> list[Json]:
-    return sorted(entries, key=itemgetter("requestsPerMinute", "requestsPerDay"), reverse=True)
 
 
 async def _page(exchange: Exchange, records: Sequence[Record]) -> Page[Record]:
