@@ -30,6 +30,7 @@ from sidecar.resources.memory import Reservation
 from sidecar.upstream.interface import ReadTimeout, Reply, UpstreamError
 
 _WRONG_TRANSPORT = (400, 404, 405)
+_FORGETS = "keeps forgetting its session"
 _MAX_TOOLS = 100_000
 _MAX_SCHEMAS = 1000
 # Node's servers answer an unknown session with 400 and these words, where the spec says 404.
@@ -232,8 +233,8 @@ class StreamableHttpSession:
         # The server may also have been replaced by one of the other era.
         if request_id != messages.HANDSHAKE_ID and (lost_session or code == mcp_compat.UNSUPPORTED_VERSION):
             self.is_open = False
-            self._subscriptions.end(expired := SessionExpired("keeps forgetting its session"))
-            raise expired
+            self._subscriptions.end(SessionExpired(_FORGETS))
+            raise SessionExpired(_FORGETS)
         if code is None:
             raise error
         return dict(error.document)

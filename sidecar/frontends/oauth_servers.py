@@ -119,25 +119,26 @@ async def _try(
 
 async def _unless_delayed(exchange: Exchange, server: McpServer, sending: Awaitable[None]) -> None:
     """Raises the refusal for a token that is late. Its renewal goes on."""
-    loop = asyncio.get_running_loop()
     refusal: Refusal | None = None
-    timer: asyncio.TimerHandle
 
-    def check() -> None:
-        nonlocal refusal, timer
-        if not exchange.response.has_begun and (refusal := server.credentials.delayed(exchange.caller)):
-            limit.reschedule(0)
-        else:
-            timer = loop.call_later(_CHECK_SECONDS, check)
+    async def watch() -> None:
+        nonlocal refusal
+        while refusal is None:
+            await asyncio.sleep(_CHECK_SECONDS)
+            if exchange.response.has_begun:
+                return
+            refusal = server.credentials.delayed(exchange.caller)
+        limit.reschedule(0)
 
-    timer = loop.call_later(_CHECK_SECONDS, check)
     try:
         async with asyncio.timeout(None) as limit:
-            await sending
+            watching = asyncio.create_task(watch())
+            try:
+                await sending
+            finally:
+                watching.cancel()
     except TimeoutError as error:
         raise refusal or error from None
-    finally:
-        timer.cancel()
 
 
 def _may_declare_client(body: RequestBody) -> bool:

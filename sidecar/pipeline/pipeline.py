@@ -134,8 +134,8 @@ class Pipeline:
                 await permits.pop(0).spend()
             return call, attempt
         finally:
-            for permit in permits:
-                await permit.release()
+            while permits:  # Each refers back to this list.
+                await permits.pop(0).release()
 
     async def _proxy_detached(self, exchange: Exchange, call: Call) -> None:
         call, attempt = await self._admit_held(exchange, call)
@@ -269,7 +269,7 @@ async def _handle_error(exchange: Exchange, error: BaseException) -> bool:
         return True
     if isinstance(error, Refusal):
         refusal = error
-        refusal.__context__ = refusal.__traceback__ = None  # They would hold the body in a cycle.
+        _drop_tracebacks(refusal)
     elif isinstance(error, Exception):
         refusal = internal_error(record.request_id, error)
     elif isinstance(error, asyncio.CancelledError) and (interruption := exchange.take_interruption()):
@@ -291,6 +291,14 @@ async def _handle_error(exchange: Exchange, error: BaseException) -> bool:
         else:
             response.send_refusal(refusal, refusal.status, refusal.http_body())
     return True
+
+
+def _drop_tracebacks(error: BaseException | None) -> None:
+    """A frame that kept the error or one of its causes would otherwise hold the body in a cycle."""
+    while error:
+        cause = error.__context__
+        error.__context__ = error.__traceback__ = None
+        error = cause
 
 
 async def _refuse(exchange: Exchange, refusal: Refusal) -> None:

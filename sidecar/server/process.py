@@ -29,7 +29,8 @@ addresses.setLevel(logging.INFO)
 _THREAD_SWITCH_SECONDS = 0.0005
 # With Python's first threshold, 700 in 3.11, a few requests in flight start a collection that frees nothing.
 # The other two are lowered, so that collections stay short and old garbage does not wait much longer.
-_COLLECTION_THRESHOLDS = (20_000, 0, 3)
+# The first also bounds the garbage that errors leave on a steady replica, at about a megabyte.
+_COLLECTION_THRESHOLDS = (5000, 0, 3)
 
 
 def run(load: Callable[[], Loaded], log_level: str, drain_delay: float, shutdown_timeout: float) -> None:
