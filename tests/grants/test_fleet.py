@@ -1,6 +1,7 @@
 """One refresh in the fleet, against a provider that ends a grant when a refresh token is used twice."""
 
 import asyncio
+import gc
 import time
 from collections import Counter
 
@@ -51,6 +52,20 @@ async def test_100_calls_at_a_tokens_expiry_cause_one_refresh(fleet, provider, t
 async def test_100_calls_that_get_a_401_cause_one_refresh(fleet, provider, target):
     target.reject_tokens_so_far()
     assert (await race(fleet), refreshes(provider)) == (["alice"] * 100, [200])
+
+
+async def test_a_refresh_leaves_no_reference_cycle(fleet, provider, clock):
+    def kept():
+        return sum(type(each) is refresh_claim.RefreshClaim for each in gc.get_objects())
+
+    clock.advance(HOUR)
+    gc.disable()
+    try:
+        before = kept()
+        assert (await outcome(fleet[0]), refreshes(provider)) == ("alice", [200])
+        await wait_until(lambda: kept() <= before)
+    finally:
+        gc.enable()
 
 
 async def test_a_slow_refresh_is_not_taken_over(fleet, provider, clock, monkeypatch):

@@ -13,6 +13,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from sidecar.credentials.oauth.grant import Grant, Owner
@@ -46,7 +47,7 @@ class Refresh:
         self._clock = clock
         self._owner = owner
         self._stale = stale
-        self._claim = RefreshClaim(self._change_claim)
+        self._claim = RefreshClaim(partial(_change_claim, grants, owner))
 
     async def run(self, find_issuer: Callable[[], Awaitable[IssuerRequests]]) -> Grant | None:
         """The grant as the store then has it. Raises IssuerError, StoreDown, or what `find_issuer` does."""
@@ -94,9 +95,6 @@ class Refresh:
         self._tasks.let_finish()
         grant = await self._grants.update(self._owner, claim)
         return grant if grant and self._claim.is_own(grant.claim) else None
-
-    async def _change_claim(self, change: Callable[[str], str]) -> None:
-        await self._grants.update(self._owner, lambda grant: replace(grant, claim=change(grant.claim)))
 
     async def _refresh(self, claimed: Grant, issuer: IssuerRequests) -> Grant | None:
         try:
@@ -150,6 +148,10 @@ class Refresh:
             log.info("%r must connect %s again: its issuer %s", owner.caller_id, owner.server, error)
             await self._grants.announce(self._owner, grant, has_ended=False)
         return grant
+
+
+async def _change_claim(grants: Grants, owner: Owner, change: Callable[[str], str]) -> None:
+    await grants.update(owner, lambda grant: replace(grant, claim=change(grant.claim)))
 
 
 def _ends_grant(error: IssuerRefused, grant: Grant) -> bool:
