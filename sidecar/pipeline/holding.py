@@ -1,4 +1,4 @@
-"""The requests on this replica that wait for a person, and the news for them from any replica."""
+"""The requests on this replica that wait for a person or for room, and the news for them from any replica."""
 
 import asyncio
 import hashlib
@@ -46,15 +46,14 @@ class Holding:
         self.waiting = 0
         self._bus = bus
         self._by_user: dict[str, set[HeldRequest]] = {}
+        self._queued: dict[str, set[Exchange]] = {}  # By user. The `WaitQueue` bounds their number.
         self._jobs = DetachedTasks()
         self._is_subscribed = False
         self._connected = asyncio.Event()
 
     @contextmanager
     def hold(self, exchange: Exchange, call: Call, permits: list[Permit]) -> Iterator[HeldRequest]:
-        if not self._is_subscribed:
-            self._is_subscribed = True
-            self._bus.subscribe(_TOPIC, self._receive, self._connected.set)
+        self._subscribe()
         held, own = (
             HeldRequest(self, exchange, call, permits),
             self._by_user.setdefault(call.caller.id, set()),
@@ -70,6 +69,19 @@ class Holding:
             own.remove(held)
             if not own:
                 del self._by_user[call.caller.id]
+
+    @contextmanager
+    def queued(self, exchange: Exchange) -> Iterator[None]:
+        """While a call waits for room, its server cannot act on a cancel, so the gateway does."""
+        self._subscribe()
+        own = self._queued.setdefault(exchange.caller.id, set())
+        own.add(exchange)
+        try:
+            yield
+        finally:
+            own.remove(exchange)
+            if not own:
+                del self._queued[exchange.caller.id]
 
     def take_place(self, held: HeldRequest) -> bool:
         """Count a request among those that wait, if there is room. Until it has to wait, it needs none."""
@@ -90,7 +102,7 @@ class Holding:
         await self._broadcast({"kind": "wake", "user": user})
 
     async def take_message(self, exchange: Exchange, call: Call) -> bool:
-        """Act on what a client says of its held calls. True if it was meant for the gateway alone."""
+        """Act on what a client says of its waiting calls. True if it was meant for the gateway alone."""
         message = call.body.rpc.only if call.body.rpc else None
         if message is None:
             if call.cancels:
@@ -123,7 +135,7 @@ class Holding:
         return True
 
     def cancel_all(self, exchange: Exchange) -> None:
-        """End the held requests of this request's session or HTTP+SSE stream, which has ended."""
+        """End the waiting requests of this request's session or HTTP+SSE stream, which has ended."""
         self.start(self._broadcast(_cancel(exchange)))
 
     def start(self, job: Coroutine[Any, Any, None]) -> None:
@@ -132,6 +144,11 @@ class Holding:
 
     async def close(self) -> None:
         await self._jobs.close(_CLOSE_SECONDS)
+
+    def _subscribe(self) -> None:
+        if not self._is_subscribed:
+            self._is_subscribed = True
+            self._bus.subscribe(_TOPIC, self._receive, self._connected.set)
 
     async def _broadcast(self, news: Json) -> None:
         self._act(news)
@@ -149,6 +166,9 @@ class Holding:
                 held.take_answer(news["question"], news["answer"])
             elif news["kind"] == "cancel" and _is_cancelled(held, news):
                 held.exchange.interrupt(Cancelled())
+        for exchange in self._queued.get(news["user"], ()):
+            if news["kind"] == "cancel" and _is_queued_call_cancelled(exchange, news):
+                exchange.interrupt(Cancelled())
 
 
 def _cancel(exchange: Exchange) -> Json:
@@ -161,10 +181,22 @@ def _is_cancelled(held: HeldRequest, news: Json) -> bool:
     )
 
 
+def _is_queued_call_cancelled(exchange: Exchange, news: Json) -> bool:
+    """Only within a session, since a user's other clients use the same ids. A batch ends with its session."""
+    if not (exchange.call and _session(exchange) and news["conversation"] == _conversation(exchange)):
+        return False
+    message = exchange.call.body.rpc.only if exchange.call.body.rpc else None
+    return "id" not in news or (message is not None and _digest(message.id) == news["id"])
+
+
 def _conversation(exchange: Exchange) -> str:
-    call = exchange.call
-    assert call
-    return _digest([call.target.key, call.sse_stream or exchange.request.headers.get(mcp.SESSION_HEADER, "")])
+    assert exchange.call
+    return _digest([exchange.call.target.key, _session(exchange)])
+
+
+def _session(exchange: Exchange) -> str:
+    assert exchange.call
+    return exchange.call.sse_stream or exchange.request.headers.get(mcp.SESSION_HEADER, "")
 
 
 def _digest(value: object) -> str:
