@@ -6,7 +6,6 @@ import json
 import pytest
 
 from sidecar.pipeline import catalog
-from sidecar.protocol import jsonrpc
 from sidecar.resources import pacing
 from tests.support import combined, rpc
 from tests.support.fake_command import fake_command
@@ -114,13 +113,13 @@ async def test_one_users_unread_replies_leave_room_for_others(start_gateway, tar
 
 async def test_a_cached_list_is_joined_from_text_and_not_serialised_again(gateway, target, monkeypatch):
     target.offers(*(f"tool_{number}" for number in range(50)))
-    first, dumped, dump = await combined.listing(gateway), [], jsonrpc.dump
-    monkeypatch.setattr(jsonrpc, "dump", lambda document: dumped.append(document) or dump(document))
+    first, joined, join = await combined.listing(gateway), [], pacing.join
+    monkeypatch.setattr(pacing, "join", lambda pieces: joined.append(pieces) or join(pieces))
 
     assert await combined.listing(gateway) == first
 
-    [response] = dumped
-    assert isinstance(response["result"]["tools"], jsonrpc.Raw)
+    [(_, tools, _)] = joined
+    assert json.loads(tools) == first["tools"]
 
 
 async def test_cached_lists_count_and_the_least_recently_used_make_room(start_gateway, start_target):

@@ -18,13 +18,15 @@ from sidecar.pipeline.catalog import METHODS, Catalog
 from sidecar.pipeline.exchange import Exchange
 from sidecar.pipeline.load import charged
 from sidecar.pipeline.pipeline import Pipeline
+from sidecar.pipeline.response import JSON
 from sidecar.pipeline.snapshot import Snapshot
 from sidecar.pipeline.streamed_reply import Discarded
 from sidecar.protocol import jsonrpc, mcp
 from sidecar.protocol.headers import Headers
-from sidecar.protocol.json_skim import Raw
+from sidecar.protocol.json_raw import Raw, pieces_of
 from sidecar.protocol.jsonrpc import Message, Rpc
 from sidecar.protocol.refusal import Refusal
+from sidecar.resources import pacing
 
 ALL_TARGETS = "(all)"  # The `target` of requests that no one server answers. No target can have this name.
 
@@ -82,7 +84,7 @@ class CombinedFrontend(mcp_base.McpFrontendBase):
         response, status, _ = await mcp_dispatch.answer(document, aggregator, template)
         if response is None:
             return exchange.response.send(202, Headers())
-        exchange.response.send_json(response, status)
+        await _send_in_steps(exchange, response, status)
         return exchange.response.note_answers(jsonrpc.responses_in(response))
 
     async def _call_server(
@@ -124,7 +126,7 @@ class CombinedFrontend(mcp_base.McpFrontendBase):
                 group.create_task(charged(serve_member(index)))
         exchange.record.kind = ""  # Keeps the batch itself out of the metrics.
         if any(answers):
-            exchange.response.send_json([Raw(answer) for answer in answers if answer])
+            await _send_in_steps(exchange, [Raw(answer) for answer in answers if answer], 200)
         else:
             exchange.response.send(202, Headers())
 
@@ -145,6 +147,11 @@ class CombinedFrontend(mcp_base.McpFrontendBase):
             mcp_base.adopt_body(exchange, body)
             await self._serve_body(exchange, body, toolset)
         return collector.answer
+
+
+async def _send_in_steps(exchange: Exchange, document: object, status: int) -> None:
+    """For a list or a batch, which may be as large as the memory budget allows."""
+    exchange.response.send(status, Headers(JSON), await pacing.join(pieces_of(document)))
 
 
 class _AnswerCollector(Discarded):

@@ -134,9 +134,9 @@ class Sessions:
         key = self._catalog.keys.of(server, exchange.caller, TOOLS, client.profile)
         if any(header.lower().startswith("mcp-param-") for header in headers):
             await settled(self._catalog.lookup(server, exchange.caller, key, name))
-        entry = self._catalog.last_known(key).get(name)
-        if entry and len(entry.text) <= jsonrpc.SMALL_BYTES and b'"x-mcp-header"' in entry.text:
-            schema = jsonrpc.load(entry.text).get("inputSchema")
+        text = self._catalog.last_known(key).text(name)
+        if len(text) <= jsonrpc.SMALL_BYTES and b'"x-mcp-header"' in text:
+            schema = jsonrpc.load(text).get("inputSchema")
             await pacing.run(mcp_checks.check_parameter_headers(params, schema, headers))
 
     async def _initialize(
