@@ -5,11 +5,12 @@ tools, and fails the list if one does not compile. Leaving a schema out only spa
 in doubt the answer is no.
 """
 
+import math
 import re
 from typing import Any
 from urllib.parse import unquote
 
-from sidecar.protocol.json_skim import Raw
+from sidecar.protocol import javascript_patterns, json_skim
 
 _MAX_PATTERN_CHARACTERS = 10_000  # Of one schema, which is checked in one step.
 _TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
@@ -41,47 +42,62 @@ _VALUE_TYPES: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("uniqueItems", "nullable"), (bool,)),
     "items": (dict, bool, list),
     "id": (),  # Draft 4's spelling of `$id`, which the client refuses.
+    # The client's own extensions, which compile only beside certain other keywords.
+    **dict.fromkeys(("$async", "formatMinimum", "formatMaximum"), ()),
+    **dict.fromkeys(("formatExclusiveMinimum", "formatExclusiveMaximum"), ()),
 }
-
-# The parts of a JavaScript regular expression with the `u` flag, which is stricter than other dialects.
-_SET = r"\\[dDsSwW]|\\[pP]\{(?:[LMNPSZC][a-z]?|Script=[A-Z][a-z]+)\}"
-_ESCAPE = r"\\(?:[fnrtv0^$\\.*+?()\[\]{}|/]|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4})"
-_MEMBER = rf"(?:{_ESCAPE}|\\[b-]|[^\\\]])"
-_CLASS = rf"\[\^?+(?:(?:{_SET})(?!-[^\]])|{_MEMBER}(?:-{_MEMBER}|(?!-[^\]])))*+\]"
-_REPEAT = r"(?:(?:[*+?]|\{\d+(?:,\d*)?\})\??)?"
-_ATOM = rf"{_SET}|{_ESCAPE}|{_CLASS}|[^\\^$*+?()\[\]{{}}|]"
-_tokens = re.compile(
-    rf"(?P<open>\((?:\?(?:[:=!]|<[=!]|<[A-Za-z_]\w*>))?)|(?P<close>\){_REPEAT})"
-    rf"|(?:{_ATOM}){_REPEAT}|[$^|]|\\[bB]|(?P<wrong>.)",
-    re.DOTALL,
-).finditer
+_NAMES_OF_PARTS = ("$id", "$anchor", "$dynamicAnchor")
+_is_plain_id = re.compile(r"(?:https?://[a-z][a-z0-9.-]*/|(?!/))[\w./~-]*#?", re.ASCII).fullmatch
+_is_pointer = re.compile(r"#(?:/(?:[^/#%\0- ]|%[2-7][0-9A-Fa-f])+)*").fullmatch
 
 
 def suits_handshake_clients(root: Any) -> bool:
     if not isinstance(root, dict) or root.get("type") != "object":
         return False
+    if _names_a_part(root):
+        return False
     pending: list[Any] = [root]
     seen, patterns = set(), []
     while pending:
         schema = pending.pop()
-        if isinstance(schema, Raw):
-            return False
-        if not isinstance(schema, dict) or id(schema) in seen:
+        if isinstance(schema, bool) or id(schema) in seen:
             continue
         seen.add(id(schema))
-        if not _has_valid_keywords(schema) or ("$id" in schema and schema is not root):
+        if not isinstance(schema, dict) or not _has_valid_keywords(schema):
             return False
         if "$ref" in schema:
-            if not isinstance(target := _follow(root, schema["$ref"]), dict | bool) or target is schema:
+            target = _follow(root, schema["$ref"])
+            if isinstance(target, dict) and "$ref" in target:  # These may form a circle.
                 return False
             pending.append(target)
         patterns += [*schema.get("patternProperties", ()), schema.get("pattern", "")]
         pending += _subschemas(schema)
-    return sum(map(len, patterns)) <= _MAX_PATTERN_CHARACTERS and all(map(_is_javascript, set(patterns)))
+    is_short = sum(map(len, patterns)) <= _MAX_PATTERN_CHARACTERS
+    return is_short and all(map(javascript_patterns.compiles, set(patterns)))
+
+
+def _names_a_part(root: dict[str, Any]) -> bool:
+    """The client looks for such names even below unknown keywords, and refuses an odd or a repeated one."""
+    pending = list(root.values())
+    while pending:
+        value = pending.pop()
+        if isinstance(value, dict):
+            if any(key in value and not isinstance(value[key], dict) for key in _NAMES_OF_PARTS):
+                return True
+            pending += value.values()
+        elif isinstance(value, list):
+            pending += value
+        elif json_skim.is_object(value):  # Too large to look into.
+            return True
+    return False
 
 
 def _has_valid_keywords(schema: dict[str, Any]) -> bool:
     if any(key in _VALUE_TYPES and type(value) not in _VALUE_TYPES[key] for key, value in schema.items()):
+        return False
+    if any(key in _NUMBERS and not abs(value) < math.inf for key, value in schema.items()):
+        return False
+    if "$id" in schema and not _is_plain_id(schema["$id"]):
         return False
     kind = schema.get("type", [])
     kinds = kind if isinstance(kind, list) else [kind]
@@ -93,7 +109,9 @@ def _has_valid_keywords(schema: dict[str, Any]) -> bool:
 def _subschemas(schema: dict[str, Any]) -> list[Any]:
     found: list[Any] = []
     for key, value in schema.items():
-        if key in _SCHEMA_MAPS:
+        if key == "dependencies":  # One may also be a list of names.
+            found += (each for each in value.values() if not isinstance(each, list))
+        elif key in _SCHEMA_MAPS:
             found += value.values()
         elif key in _SCHEMA_LISTS or key in _ONE_SCHEMA or key == "items":
             found += value if isinstance(value, list) else [value]
@@ -102,21 +120,11 @@ def _subschemas(schema: dict[str, Any]) -> list[Any]:
 
 def _follow(root: Any, reference: str) -> Any:
     """What a reference within the schema points to, or None."""
-    start, *path = reference.split("/")
-    found = root if start == "#" else None
-    for step in path:
+    found = root if _is_pointer(reference) else None
+    for step in reference.split("/")[1:]:
         key = unquote(step).replace("~1", "/").replace("~0", "~")
-        if isinstance(found, list) and re.fullmatch("[0-9]{1,5}", key) and int(key) < len(found):
+        if isinstance(found, list) and re.fullmatch("0|[1-9][0-9]{0,4}", key) and int(key) < len(found):
             found = found[int(key)]
         else:
             found = found.get(key) if isinstance(found, dict) else None
     return found
-
-
-def _is_javascript(pattern: str) -> bool:
-    depth = 0
-    for token in _tokens(pattern):
-        depth += (token.lastgroup == "open") - (token.lastgroup == "close")
-        if depth < 0 or token.lastgroup == "wrong":
-            return False
-    return depth == 0

@@ -20,6 +20,9 @@ COMPILED = [
     having(
         {"type": ["string", "null"], "pattern": r"^(?!\.)[A-Za-z0-9_'+\-\.]*@(?:[a-z-]+\.){1,3}\p{L}{2,}$"}
     ),
+    having({"pattern": r"^(?<year>\d{2,4})(?<!0)[\0-\x1f\t-\r\--9\u00e0-ÿ\w-]\p{Script=Greek}\P{Lu}$"}),
+    having(True) | {"$id": "https://example.com/s.json", "dependencies": {"x": ["y"], "y": having({})}},
+    having({"$ref": "#/$defs/Page[A%20B]"}) | {"$defs": {"Page[A B]": {"properties": {"$id": {}}}}},
     {"type": "object", "properties": {"id": {"enum": [{"id": 1}]}, "pattern": {"type": "string"}}},
 ]
 NOT_COMPILED = [
