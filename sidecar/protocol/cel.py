@@ -31,13 +31,16 @@ class Condition:
 
     def __init__(self, text: str) -> None:
         environment = _environment()
+        if re.search("[\ud800-\udfff]", text):
+            raise ValueError("is not valid CEL: it holds half of a surrogate pair")
         try:
             self._expression = environment.compile(text)
+            result = self._expression.return_type().name()
         except RuntimeError as error:
             fault = _first_fault(str(error))
             cause = "line {}, column {}: {}".format(*fault.groups()) if fault else str(error)
             raise ValueError(f"is not valid CEL: {cause}") from None
-        if (result := self._expression.return_type().name()) not in ("BOOL", "DYN"):
+        if result not in ("BOOL", "DYN"):
             raise ValueError(f"must give a boolean, but gives {result.lower()}")
         analysis = Analysis(cel_tree.read(self._expression.serialize()), _microseconds_to_compile)
         self.variables = analysis.variables

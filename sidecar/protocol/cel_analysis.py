@@ -22,7 +22,7 @@ _ORDER = ("_<_", "_<=_", "_>_", "_>=_")
 _SMALL_RESULTS = (*_EQUALITY, *_ORDER, "@in", "size", "type", "matches", "contains", "startsWith", "endsWith")
 _QUADRATIC = ("contains", "indexOf", "lastIndexOf", "replace", "split", "join", "format")
 _STRINGS = ("tool", "server", "user")
-_repeat_counts = re.compile(r"(\d+),?\}").findall
+_repeat_counts = re.compile(r"(\d{1,4}),?\}").findall  # RE2 allows at most 1,000.
 
 
 @dataclass(eq=False, slots=True)
