@@ -1,5 +1,6 @@
 """The schema of MCP servers and A2A agents."""
 
+import os
 import re
 from collections import Counter
 from typing import Annotated, ClassVar, Literal, Self
@@ -66,13 +67,25 @@ def _transport(raw: object) -> str:
     return TRANSPORTS.get(name, name)
 
 
+def _for_a_process(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("must not hold a NUL character")
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError:
+        raise ValueError("holds a character that cannot be passed to a process") from None
+    return text
+
+
 def _variable_value(raw: object, info: ValidationInfo) -> SecretStr:
     try:
-        return resolver_of(info).secret(raw)
+        secret = resolver_of(info).secret(raw)
     except ValueError as error:
         if str(raw).startswith("file:"):  # A database's URL can start like this.
             raise ValueError(f"{error}; to pass the text itself, write literal:file:...") from None
         raise
+    _for_a_process(secret.get_secret_value())
+    return secret
 
 
 def _distinct_urls(urls: tuple[str, ...]) -> tuple[str, ...]:
@@ -96,8 +109,10 @@ _ToolName = Annotated[_Prefix, matching(r".+", "must not be empty")]
 _VariableValue = Annotated[SecretStr, BeforeValidator(_variable_value)]
 TargetName = Annotated[str, AfterValidator(_target_name)]
 _HeaderName = Annotated[str, AfterValidator(_header_name)]
-_Argument = Annotated[str, matching(r"[^\x00]*", "must not hold a NUL character")]
-_VariableName = Annotated[str, matching(r"[^=\x00]+", "is not a valid name for an environment variable")]
+_Argument = Annotated[str, AfterValidator(_for_a_process)]
+_VariableName = Annotated[
+    str, matching(r"[^=\x00\ud800-\udfff]+", "is not a valid name for an environment variable")
+]
 
 
 class TargetConfig(Section):
