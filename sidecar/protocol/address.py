@@ -13,6 +13,8 @@ _NONSTANDARD_SLASH = re.compile(r"\\|%c0%af|%c1%9c|%u002f|%u005c", re.IGNORECASE
 _PARENT_SEGMENT = re.compile(r"(?:^|/)\.\.[\x00- ]*(?:$|[/;?#])")
 _DOT_SEGMENT = re.compile(r"/(?:\.|%2e){1,2}(?:/|$)", re.IGNORECASE)
 _MAX_DECODINGS = 8
+# Parsers disagree about the host of a URL that has a backslash, a space or a user name.
+_is_plain_url = re.compile(r'(?=.{,2048}\Z)https?://[\w.:\[\]-]+([/?][!"$-\[\]-~]*)?', re.ASCII).fullmatch
 
 
 def has_dot_segment(path: str) -> bool:
@@ -121,6 +123,15 @@ class TargetUrl:
         implied = f":{_DEFAULT_PORTS[self.scheme]}"
         names = (self.authority.removesuffix(implied), self._host_header.removesuffix(implied))
         return link if link and link.netloc and link.netloc.lower().removesuffix(implied) in names else None
+
+
+def plain_url(link: str) -> TargetUrl | None:
+    """A URL from another's document, if it is valid and every parser finds the same host in it."""
+    try:
+        url = TargetUrl(link) if _is_plain_url(link) else None
+    except ValueError:
+        return None
+    return url if url and url.host else None
 
 
 def is_loopback_name(name: str) -> bool:

@@ -18,7 +18,7 @@ from sidecar.config import Config, ServerConfig
 from sidecar.credentials.static import challenge_parameters
 from sidecar.network import tcp
 from sidecar.protocol import jsonrpc, mcp
-from sidecar.protocol.address import TargetUrl, is_loopback_name
+from sidecar.protocol.address import TargetUrl, is_loopback_name, plain_url
 from sidecar.protocol.jsonrpc import Json
 from sidecar.resources.bounded_dict import BoundedDict
 from sidecar.upstream.fetch import Fetched, Fetcher
@@ -32,8 +32,6 @@ _MAX_BYTES = 128 * 1024
 _MAX_ISSUERS = 8  # Of one server. A grant may be from one that the server no longer names.
 _RESOURCE_METADATA = "/.well-known/oauth-protected-resource"
 _is_scope = re.compile(r"[!#-\[\]-~]{1,256}").fullmatch
-# Parsers disagree about the host of a URL that has a backslash, a space or a user name.
-_is_plain_url = re.compile(r'(?=.{,2048}\Z)https?://[\w.:\[\]-]+([/?][!"$-\[\]-~]*)?', re.ASCII).fullmatch
 # Some servers take a handshake from anyone, and ask for a token only after it.
 _PROBE = jsonrpc.dump({"jsonrpc": "2.0", "id": 0, "method": "tools/list", "params": {}})
 
@@ -86,7 +84,7 @@ class Discovery:
         }
         host = self._headers.get("Host")
         hosts = [f"{scheme}://{host}{url.path}" for scheme in ("http", "https") if host]
-        self._aliases = [TargetUrl(each) for each in (*own.all_urls, *filter(_is_plain_url, hosts))]
+        self._aliases = [TargetUrl(each) for each in (*own.all_urls, *filter(plain_url, hosts))]
         proxy = config.proxy if own.proxy is None else own.proxy
         self._unrestricted = Fetcher(proxy, own.ca_file, REQUEST_SECONDS, _MAX_BYTES)
         self._own_origin = self._unrestricted._replace(cert_file=own.cert_file, key_file=own.key_file)
@@ -158,7 +156,7 @@ class Discovery:
 
     def _is_own_resource(self, resource: object) -> bool:
         """Whether it is one of the server's URLs, or above one at the same origin."""
-        if not isinstance(resource, str) or (named := _parse(resource)) is None:
+        if not isinstance(resource, str) or (named := plain_url(resource)) is None:
             return False
         return any(
             (named.scheme, named.host, named.port) == (own.scheme, own.host, own.port)
@@ -230,7 +228,7 @@ def valid_scopes(names: Iterable[str]) -> tuple[str, ...]:
 
 
 def is_secure(link: object, allows_loopback: bool) -> bool:
-    url = _parse(link) if isinstance(link, str) else None
+    url = plain_url(link) if isinstance(link, str) else None
     return url is not None and (allows_loopback if is_loopback_name(url.host) else url.scheme == "https")
 
 
@@ -267,14 +265,6 @@ def is_same_issuer(named: str, asked: str) -> bool:
     """Servers on the Python SDK add a slash to an issuer that has no path. Both have the same metadata."""
     origin = asked.removesuffix("/")
     return named == asked or (not urlsplit(origin).path and named.removesuffix("/") == origin)
-
-
-def _parse(link: str) -> TargetUrl | None:
-    try:
-        url = TargetUrl(link) if _is_plain_url(link) else None
-    except ValueError:
-        return None
-    return url if url and url.host else None
 
 
 def _texts(value: object) -> tuple[str, ...]:

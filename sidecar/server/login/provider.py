@@ -17,7 +17,7 @@ from sidecar.auth.jws import Claims, SignedToken
 from sidecar.auth.tokens import CLOCK_SKEW_SECONDS, require_signature
 from sidecar.config.login import LoginConfig
 from sidecar.credentials.oauth.registration import BASIC, POST, ClientIdentity
-from sidecar.protocol.address import is_secure_url
+from sidecar.protocol.address import is_secure_url, plain_url
 from sidecar.protocol.refusal import Refusal
 from sidecar.server.login.errors import OAuthError
 from sidecar.upstream.fetch import Fetched, Fetcher
@@ -176,8 +176,11 @@ class Provider:
                 document = await discovery.metadata(self.issuer.name, self._fetcher.get_json)
             optional = [] if document.get("userinfo_endpoint") is None else ["userinfo_endpoint"]
             for name in ("authorization_endpoint", "token_endpoint", *optional):
-                if not is_secure_url(discovery.endpoint(document, name)):
-                    raise discovery.MetadataError(f"its {name} is not HTTPS")
+                url = discovery.endpoint(document, name)
+                if not (plain_url(url) and is_secure_url(url)):
+                    raise discovery.MetadataError(
+                        f"its {name} is not HTTPS, or not a plain URL: {url!r:.200}"
+                    )
             self._document, wait = document, _METADATA_SECONDS
         except (discovery.MetadataError, TimeoutError, ValueError) as error:
             log.warning("Could not read the metadata of login.issuer: %s", str(error) or "no answer in time")
@@ -189,7 +192,7 @@ def read_tokens(answer: Fetched) -> ProviderTokens:
     """The tokens in an answer of the token endpoint. Raises as `Provider` does."""
     match answer.json():
         case {"access_token": str(access)} as fields if answer.status == 200 and _is_token(access):
-            refresh, id_token = (str(fields.get(name) or "") for name in ("refresh_token", "id_token"))
+            refresh, id_token = (_text(fields.get(name)) for name in ("refresh_token", "id_token"))
             return ProviderTokens(access, refresh, id_token, _seconds(fields.get("expires_in")))
         case {"error": str(error)} if error in _REFUSALS and answer.status in (400, 401, 403):
             message = f"The sign-in provider does not vouch for this sign-in ({error}). Sign in again."
@@ -205,6 +208,10 @@ def with_query(url: str, fields: Mapping[str, str]) -> str:
 
 def _nonce(verifier: str) -> str:
     return fingerprints.digest(f"nonce {verifier}").hex()
+
+
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else ""
 
 
 def _is_token(text: str) -> bool:
