@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from sidecar.protocol import json_skim, mcp
@@ -16,6 +15,7 @@ _OLD_APP_KEY = "ui/resourceUri"
 _LISTS = ("content", "contents", "messages")
 _BLOCK: Shape = {"uri": {}, "resource": {"uri": {}}}
 _ITEM: Shape = {**_BLOCK, "content": _BLOCK}  # A content block, a resource's contents or a prompt's message.
+_NULL = Raw(b"null")  # `rewrite_items` would leave None out.
 _URI_KEY = b'"uri"'
 _find_uri_key = re.compile(_URI_KEY).search
 
@@ -72,7 +72,7 @@ def _changes(result: Json, rename: Rename) -> Steps[Json]:
         elif json_skim.is_array(items) and (yield from _may_hold_uri(items)):
             try:
                 changes[key] = yield from json_skim.rewrite_items(
-                    items, _ITEM, partial(_rewrite_item, rename)
+                    items, _ITEM, lambda item: _NULL if item is None else _rewrite_item(rename, item)
                 )
             except TooManyValues:  # The result is still of use to a client that follows no link.
                 continue
