@@ -22,7 +22,9 @@ CHOSEN = os.environ.get("FUZZ_TARGETS", "").split() or TARGETS
 WORDS = (
     'data: |event:|id: |\r\n|\n\n|"method"|"Method"|"params"|"name"|"error"|"content"|"text"|"detail"|"loc"|'
     '"data"|"missing"|-32602|null|\\u006d|%2e|%25|%5c|../|token=|1h|ms|https://|localhost|ui://|:~:mcp=|'
-    '"deleted":true,|"expiresAt":|"task_id":|"client_secret_post"|\\ud800|1e999'
+    '"deleted":true,|"expiresAt":|"task_id":|"client_secret_post"|\\ud800|1e999|'
+    '"$ref":"#"|"$anchor":|"$id":|"$async":true,|"formatMinimum":|"dependentSchemas":|"not":|{2,1}|(?<a>|'
+    "${|:-|file:|~/|\\u0000|.map(x, |.all(x, |has(|type(|args.| ? "
 )
 
 

@@ -8,13 +8,24 @@ from mcp import types
 
 from sidecar.backends.line_splitter import LineSplitter, LongLine
 from sidecar.guards.hook_client import Hook, HookRefusal
-from sidecar.protocol import a2a_cards, a2a_ids, a2a_lists, json_skim, jsonrpc, mcp_entries, tool_arguments
+from sidecar.protocol import (
+    a2a_cards,
+    a2a_ids,
+    a2a_lists,
+    json_skim,
+    jsonrpc,
+    mcp_confirm,
+    mcp_entries,
+    mcp_links,
+    tool_arguments,
+)
 from sidecar.protocol.address import TargetUrl
 from sidecar.protocol.json_skim import finish
+from sidecar.protocol.mcp_client import QUESTIONS, ClientProfile
 from sidecar.protocol.mcp_names import ServerNames, split_uri
 from sidecar.protocol.refusal import Refusal
 from sidecar.upstream.interface import UpstreamError
-from tests.fuzz.claims import pieces
+from tests.fuzz.claims import pieces, strict
 
 AGENT = TargetUrl("http://inner:8080/base?token=secret")
 AGENT_AT_GATEWAY = "https://gateway.example/a2a/agent"
@@ -145,6 +156,39 @@ def the_official_client_takes_a_mended_entry(body):
 def a_uri_leads_back_to_its_server(uri, server):
     names = ServerNames(server, "prefix_")
     assert split_uri(names.labelled(uri)) == (names.label, uri)
+
+
+def only_links_are_rewritten_however_large_the_result(body):
+    if not isinstance(message := parsed(body), dict) or b"~" in (text := jsonrpc.dump(message)):
+        return
+
+    def rewritten(message):
+        return jsonrpc.dump(finish(mcp_links.rewrite_message(message, lambda uri: f"{uri}~")))
+
+    small = rewritten(message)
+    assert small.replace(b"~", b"") in (text, jsonrpc.dump(message | {"params": message.get("params")}))
+    if isinstance(result := message.get("result"), dict):
+        lists = {key: json_skim.Raw(jsonrpc.dump(each)) for key, each in result.items() if type(each) is list}
+        assert strict(rewritten(message | {"result": result | lists})) == strict(small)
+
+
+def a_server_is_offered_only_what_the_client_declared(body):
+    declared = parsed(body)
+    profile = ClientProfile.of(False, declared)
+    assert len(profile.capabilities) <= 2048
+    for to_stateless in (False, True):
+        assert all(type(declared[name]) is dict for name in profile.offer(to_stateless))
+    for method, name in QUESTIONS.items():
+        assert profile.lacks(method, {}) or type(declared[name]) is dict
+
+
+def a_user_confirms_the_arguments_that_are_sent(body):
+    if isinstance(arguments := parsed(body), dict):
+        message = mcp_confirm.question("s", "t", arguments, None)["params"]["message"]
+        assert message.replace("\n", "").isprintable()
+        _, shown = message.split("\n\n")
+        if len(body) < 2000 and json.dumps(arguments, ensure_ascii=False).isprintable():
+            assert json.dumps(json.loads(shown)) == json.dumps(arguments)
 
 
 @mock.patch("sidecar.backends.line_splitter.END_BYTES", 4)

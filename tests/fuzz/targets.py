@@ -4,7 +4,17 @@ import asyncio
 import json
 from base64 import urlsafe_b64encode
 
-from tests.fuzz import claims, message_claims, oauth_claims, page_claims, stored_claims
+from tests.fuzz import (
+    claims,
+    condition_claims,
+    config_claims,
+    login_claims,
+    message_claims,
+    oauth_claims,
+    page_claims,
+    schema_claims,
+    stored_claims,
+)
 
 CALL = b'{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"a","arguments":{}}}'
 REJECTED = b'{"id":1,"result":{"isError":true,"structuredContent":{"error":{"code":"INVALID_INPUT"}}}}'
@@ -66,6 +76,14 @@ CARD = {
     "supportedInterfaces": [{"url": "http://inner:8080/base/rest", "protocolBinding": "HTTP+JSON"}],
     "skills": [{"security": []}],
 }
+LINKS = {
+    "result": {
+        "content": [{"type": "resource_link", "uri": "a://1"}, {"resource": {"uri": "a://2", "text": "t"}}],
+        "messages": [{"content": {"uri": "a://3"}}],
+        "_meta": {"ui": {"resourceUri": "ui://4"}},
+    }
+}
+CAPABILITIES = {"elicitation": {"url": {}}, "roots": {"listChanged": True}, "extensions": {"a": {}}}
 
 
 def halves(data):
@@ -101,6 +119,10 @@ def as_client_id(data):
 def as_token(data):
     for text in (data, b".".join([base64(data), base64(data), b"c2ln"])):
         oauth_claims.a_token_is_split_as_pyjwt_splits_it(text.decode(errors="replace"))
+
+
+def as_expression(data):
+    condition_claims.a_condition_is_refused_or_answers_as_on_all_values(condition_claims.expression(data))
 
 
 TARGETS = {
@@ -160,5 +182,52 @@ TARGETS = {
     "lines": (
         lambda data: message_claims.lines_ignore_splits(data[8:], data[:8]),
         b"\1\2\3\4\5\6\7\7a\nbc\n",
+    ),
+    "links": (message_claims.only_links_are_rewritten_however_large_the_result, encoded(LINKS)),
+    "capabilities": (message_claims.a_server_is_offered_only_what_the_client_declared, encoded(CAPABILITIES)),
+    "confirmations": (message_claims.a_user_confirms_the_arguments_that_are_sent, encoded(ARGUMENTS)),
+    "output-schemas": (schema_claims.as_schema, encoded(schema_claims.OUTPUT)),
+    "patterns": (of_text(schema_claims.as_pattern), schema_claims.PATTERN.encode()),
+    "param-headers": (
+        schema_claims.the_headers_that_repeat_arguments_are_accepted,
+        encoded([schema_claims.INPUT, {"a": " é", "b": {"c": 1.0}}]),
+    ),
+    "condition-texts": (
+        of_text(condition_claims.a_condition_is_refused_or_answers_as_on_all_values),
+        b'has(args.env) && args.rows.exists(x, x.n in [1, 2u] || args["to"][0].matches(r"^a{1,2}"))',
+    ),
+    "condition-trees": (as_expression, bytes([34, 24, 0, 11])),
+    "condition-values": (
+        condition_claims.an_answer_is_what_the_condition_means,
+        encoded(condition_claims.ARGUMENTS),
+    ),
+    "client-files": (
+        of_text(config_claims.a_clients_file_serves_only_what_the_client_would),
+        encoded(config_claims.FILE),
+    ),
+    "client-comments": (
+        of_text(config_claims.comments_change_nothing),
+        b'{"a//": ["/*", "\\\\", ",]", "*/"]}',
+    ),
+    "client-values": (
+        of_text(config_claims.a_value_is_expanded_once),
+        b"${EMPTY:-${env:KEY}}${file:key}$KEY",
+    ),
+    "login-metadata": (
+        awaited(login_claims.the_providers_endpoints_are_https_to_any_parser),
+        encoded(login_claims.METADATA),
+    ),
+    "login-tokens": (
+        login_claims.the_providers_tokens_are_those_that_it_sent,
+        encoded(TOKENS | {"id_token": "SECRET", "error": "invalid_grant"}),
+    ),
+    "userinfo": (awaited(login_claims.userinfo_cannot_change_who_signed_in), encoded(login_claims.USER)),
+    "id-tokens": (
+        awaited(login_claims.an_id_token_is_taken_only_for_this_client_and_visit),
+        encoded(login_claims.ID_CLAIMS),
+    ),
+    "key-sets": (
+        login_claims.a_key_set_gives_only_keys_that_can_check_a_signature,
+        encoded(login_claims.KEY_SET),
     ),
 }
