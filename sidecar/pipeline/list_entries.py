@@ -67,9 +67,6 @@ class Entries:
         legacy_text = self._legacy_texts.get(own_name, text)
         return Entry(self._listed_names[own_name], annotations, text, legacy_text, needs_task)
 
-    def get(self, own_name: str) -> Entry | None:
-        return self[own_name] if own_name in self._texts else None
-
     def text(self, own_name: str) -> bytes:
         """Empty if the entry is left out, or if there is none."""
         return self._texts.get(own_name, b"")
