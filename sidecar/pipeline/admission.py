@@ -10,6 +10,7 @@ from sidecar.auth.callers import Caller
 from sidecar.config import Limits
 from sidecar.pipeline.call import Call
 from sidecar.pipeline.exchange import Exchange
+from sidecar.pipeline.holding import Holding
 from sidecar.pipeline.wait_queue import Outcome, WaitQueue
 from sidecar.protocol.refusal import Refusal
 from sidecar.ratelimit.limits import MEASURES, SLOTS, LimitRequest, LimitStatus, Scope
@@ -31,9 +32,10 @@ _OWNERS = {"group": "Group", "mcp": "MCP server", "agent": "Agent", "tool": "Too
 
 
 class Admission:
-    def __init__(self, store: Store, metrics: Metrics) -> None:
+    def __init__(self, store: Store, metrics: Metrics, holding: Holding) -> None:
         self._store = store
         self._metrics = metrics
+        self._holding = holding
         self._queue = WaitQueue(store)
         self._exempt_limiter = LocalLimiter()
         rate = Limits.model_construct(requests_per_minute=EXEMPT_REQUESTS_PER_MINUTE)
@@ -49,6 +51,8 @@ class Admission:
         if exempt:
             self._admit_exempt(exchange, exempt, listens=bool(call and call.listens))
         if requests <= exempt:
+            if call and call.cancels and _has_max_wait(call):
+                await self._holding.take_message(exchange, call)
             return
         request, note = self._counted(exchange, requests - exempt, call), ""
         try:
@@ -107,7 +111,8 @@ class Admission:
             return Outcome(decision)
         exchange.record.is_waiting = True
         try:
-            return await self._queue.wait(exchange.caller.id, request, decision, began)
+            with self._holding.queued(exchange):
+                return await self._queue.wait(exchange.caller.id, request, decision, began)
         finally:
             exchange.record.is_waiting = False
 
@@ -136,6 +141,12 @@ def costs(caller: Caller, requests: int, call: Call | None) -> list[tuple[Scope,
 
 def _count_requests(exchange: Exchange) -> int:
     return len(exchange.body.messages if exchange.body else ()) or 1
+
+
+def _has_max_wait(call: Call) -> bool:
+    """Whether any call of this caller to this target may wait."""
+    scopes = (*call.caller.scopes, call.target.scope, *(scope for _, scope in call.target.tool_scopes))
+    return any(scope.max_wait for scope in scopes)
 
 
 def _describe_wait(outcome: Outcome) -> str:

@@ -70,7 +70,7 @@ class Pipeline:
         self.on_withdrawal: list[Callable[[Judge], Awaitable[None]]] = []
         self.holding = Holding(store, bus, lambda: self.snapshot)
         self.on_close.append(self.holding.close)
-        self._admission = Admission(store, metrics)
+        self._admission = Admission(store, metrics, self.holding)
         self._clock = store.now
         self._access_log = access_log
         self._tracing = tracing

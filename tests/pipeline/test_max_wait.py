@@ -8,9 +8,12 @@ import pytest
 from sidecar.pipeline import wait_queue
 from tests.pipeline.test_concurrency import hold_a_slot
 from tests.support import rpc
-from tests.support.gateway import BOB, wire
+from tests.support.fake_command import fake_command
+from tests.support.fake_mcp_server import FakeMcpServer
+from tests.support.gateway import BOB, SERVER, wire
 from tests.support.monitoring import ADMIN, Scraped
 from tests.support.refusals import assert_rpc_refusal
+from tests.support.two_way import open_session
 from tests.support.waiting import wait_until
 
 ONE = {"maxConcurrent": 1, "maxWait": "1m"}
@@ -104,6 +107,45 @@ async def test_a_client_that_hangs_up_uses_no_quota(start_gateway, target):
     holder.hang_up()
     assert (await gateway.call()).headers["X-RateLimit-Remaining"] == "8"
     assert len(target.arrivals) == 2
+
+
+@pytest.mark.parametrize(
+    ("path", "tool"), [("/mcp/other", "echo"), ("/mcp", "other_echo"), ("/mcp/local", "about")]
+)
+async def test_a_cancel_on_any_replica_ends_that_calls_wait(
+    start_gateway, start_target, target, redis, path, tool
+):
+    other = await start_target(FakeMcpServer)
+    servers = {"search": {"url": target.url}, "other": other.entry, "local": fake_command()}
+    keys = fleet_keys(redis) | {"mcpServers": servers, "alice": {"limits": ONE}}
+    one, two = await start_gateway(**keys), await start_gateway(**keys)
+    own, second = await open_session(one, path=path), await open_session(one, path=path)
+    holder = await hold_a_slot(one, target)
+    cancelled, ended, kept = (
+        asyncio.create_task(one.post(path, rpc.call(tool, id=id), headers=session))
+        for session, id in [(own, 1), (own, 2), (second, 1)]
+    )
+    await wait_until(lambda: waiting(one) == 3 and one.replica._bus.is_listening)
+
+    await two.post(path, rpc.notification("notifications/cancelled", {"requestId": 1}), headers=own)
+    await wait_until(cancelled.done)
+    assert waiting(one) == 2
+    await two.request("DELETE", path, headers=own)
+    await wait_until(ended.done)
+    holder.hang_up()
+
+    assert [b"client cancelled" in (await each).body for each in (cancelled, ended)] == [True, True]
+    assert b'"result"' in (await kept).body
+    assert len(other.received("tools/call")) == (tool != "about")
+
+
+async def test_a_cancel_with_no_session_may_be_another_clients(start_gateway, target):
+    gateway = await start_gateway(server={"limits": ONE})
+    holder = await hold_a_slot(gateway, target)
+    call = await start_waiting(gateway)
+    await gateway.post(SERVER, rpc.notification("notifications/cancelled", {"requestId": 1}))
+    holder.hang_up()
+    assert "result" in (await call).json
 
 
 async def test_a_replica_that_stops_answers_its_waiting_calls(start_gateway, target, redis, caplog):
