@@ -36,9 +36,10 @@ class Condition:
         try:
             self._expression = environment.compile(text)
             result = self._expression.return_type().name()
-        except RuntimeError as error:
-            fault = _first_fault(str(error))
-            cause = "line {}, column {}: {}".format(*fault.groups()) if fault else str(error)
+        except (RuntimeError, UnicodeDecodeError) as error:  # The library's message may split a character.
+            cause = str(error) if isinstance(error, RuntimeError) else error.object.decode(errors="replace")
+            if fault := _first_fault(cause):
+                cause = "line {}, column {}: {}".format(*fault.groups())
             raise ValueError(f"is not valid CEL: {cause}") from None
         if result not in ("BOOL", "DYN"):
             raise ValueError(f"must give a boolean, but gives {result.lower()}")
@@ -77,7 +78,7 @@ class Condition:
         """It may be called on any thread, and lets other threads run."""
         try:
             result = self._expression.eval(data=selected).value()  # An error is returned, as a string.
-        except RuntimeError:
+        except (RuntimeError, UnicodeDecodeError):
             raise Undecided("it loops more than 10,000 times, or reads text that is not valid") from None
         if not isinstance(result, bool):
             raise Undecided("a value that it reads is missing or has the wrong type")
