@@ -1,10 +1,15 @@
 """Cutting a process's output into lines, in bounded memory."""
 
 import io
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 END_BYTES = 8192
+# Serializers put a message's id before its content, or after it.
+_find_leading_id = re.compile(rb'\s*\{\s*(?:"jsonrpc"[^,]*,\s*)?"id"\s*:\s*(\d{1,18})\s*,').match
+_find_trailing_id = re.compile(rb',\s*"id"\s*:\s*(\d{1,18})\s*(?:,\s*"jsonrpc"[^,}]*)?}\s*$').search
+_begins_a_request = re.compile(rb'\s*\{(?:\s*"(?:jsonrpc|id)"[^,]*,){,2}\s*"(?:method|params)"').match
 
 
 class LongLine(NamedTuple):
@@ -16,6 +21,15 @@ class LongLine(NamedTuple):
     @classmethod
     def of(cls, line: bytes) -> "LongLine":
         return cls(line[:END_BYTES], line[-END_BYTES:])
+
+    @property
+    def id(self) -> int | None:
+        found = _find_leading_id(self.head) or _find_trailing_id(self.tail)
+        return int(found[1]) if found else None
+
+    @property
+    def is_request(self) -> bool:
+        return bool(_begins_a_request(self.head))
 
 
 class LineSplitter:

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import os
-import re
 import time
 from collections import deque
 from contextlib import suppress
@@ -39,9 +38,6 @@ _INHERITED = ("HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TERM", "TMP
 # A process's last answer, the closing of its pipes and its exit status arrive in any order.
 _SETTLING_SECONDS = 0.05
 _LAST_OUTPUT_SECONDS = 5.0
-# Serializers put a response's id before its result, or after it.
-_find_leading_id = re.compile(rb'\s*\{\s*(?:"jsonrpc"[^,]*,\s*)?"id"\s*:\s*(\d{1,18})\b').match
-_find_trailing_id = re.compile(rb',\s*"id"\s*:\s*(\d{1,18})\s*(?:,\s*"jsonrpc"[^,}]*)?}\s*$').search
 
 
 class Launcher:
@@ -227,11 +223,14 @@ class _Process(Child):
         return None
 
     def _fail_call_of(self, line: LongLine, error: NotCounted) -> None:
-        """Fail the call that a dropped line answers. If its id cannot be found, end the session."""
-        if found := _find_leading_id(line.head) or _find_trailing_id(line.tail):
-            self._receive(error.refusal.answer(int(found[1]), "mcp"), 0)
-        else:
+        """Fail the request that a dropped line answers or is. If its id cannot be found, end the session."""
+        if (id := line.id) is None:
             self._end(error)
+        elif not line.is_request:
+            self._receive(error.refusal.answer(id, "mcp"), 0)
+        elif self.stdin and self.stdin.get_write_buffer_size() <= self._max_bytes:
+            # The id is the server's own, and one of the gateway's calls may have the same.
+            self.stdin.write(jsonrpc.dump(error.refusal.answer(id, "mcp"), after=b"\n"))
 
     async def _report_end(self) -> None:
         with suppress(TimeoutError):

@@ -162,6 +162,16 @@ async def test_an_answer_above_the_body_limit_fails_only_its_own_call(start_comm
     assert "result" in (await bystander.rest())[-1].json
 
 
+async def test_an_oversized_request_from_the_server_fails_no_call_with_the_same_id(start_command):
+    command = await start_command(maxBodyBytes=10_000)
+    question = '{"jsonrpc": "2.0", "id": ID, "method": "sampling/createMessage", "params": {"a": "FILL"}}\n'
+
+    assert await command.result("write", out=question, repeat=20_000) == {"content": []}
+
+    [refusal] = [each for each in (await command.result("about"))["received"] if "error" in each]
+    assert "maxBodyBytes of 10000" in refusal["error"]["message"]
+
+
 async def test_an_oversized_line_of_unknown_owner_leaves_no_call_waiting(start_command):
     command = await start_command(maxBodyBytes=10_000)
 
