@@ -28,6 +28,7 @@ def has_env(row):
 MEANINGS = {
     'args.env == "prod"': lambda args: args["env"] == "prod",
     'args.env.endsWith("d")': lambda args: args["env"].endswith("d"),
+    'args.env.format([]) == "prod"': lambda args: args["env"] == "prod",
     "args.n > 10": lambda args: args["n"] > 10,
     "args.n in [1, 11]": lambda args: args["n"] in (1, 11),
     "has(args.force) && args.force": lambda args: args.get("force", False),

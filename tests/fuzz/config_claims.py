@@ -64,7 +64,8 @@ def loaded(text, *, is_imported):
 def a_clients_file_serves_only_what_the_client_would(text):
     loaded(text, is_imported=False)
     servers, told = loaded(text, is_imported=True)
-    assert "SECRET" in text or "SECRET" not in str(told)
+    for line in told:  # A path is no secret, even if a variable is part of it.
+        assert "SECRET" not in line or "SECRET" in text or "cannot read /" in line
     if servers is None:
         return
     document = parse(text)

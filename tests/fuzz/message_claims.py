@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from itertools import permutations
 from unittest import mock
 
 from mcp import types
@@ -189,6 +190,18 @@ def a_user_confirms_the_arguments_that_are_sent(body):
         _, shown = message.split("\n\n")
         if len(body) < 2000 and json.dumps(arguments, ensure_ascii=False).isprintable():
             assert json.dumps(json.loads(shown)) == json.dumps(arguments)
+
+
+def a_dropped_line_is_not_taken_for_another_message(body):
+    """In any order of its keys, of which it has only those of a request or of a response."""
+    if isinstance(message := parsed(body), dict):
+        for keys in (("jsonrpc", "id", "result"), ("jsonrpc", "id", "method", "params")):
+            for order in permutations(key for key in keys if key in message):
+                own = {key: "2.0" if key == "jsonrpc" else message[key] for key in order}
+                line = LongLine.of(json.dumps(own).encode())
+                if line.id is not None:
+                    assert line.id == own["id"]
+                    assert line.is_request == ("method" in own or "params" in own)
 
 
 @mock.patch("sidecar.backends.line_splitter.END_BYTES", 4)

@@ -3,8 +3,10 @@
 import json
 import math
 import re
+from base64 import b64encode
 from contextlib import suppress
-from urllib.parse import urlsplit
+from types import SimpleNamespace
+from urllib.parse import unquote, urlsplit
 
 import jwt
 import orjson
@@ -17,7 +19,7 @@ from sidecar.credentials.static import challenge_parameters
 from sidecar.protocol.address import TargetUrl
 from sidecar.protocol.headers import Headers
 from sidecar.protocol.refusal import Refusal
-from sidecar.server.login import client_documents, clients, redirect_uris, resources
+from sidecar.server.login import client_documents, clients, endpoints, redirect_uris, resources
 from sidecar.server.login.errors import OAuthError
 from sidecar.upstream.fetch import Fetched
 
@@ -129,6 +131,22 @@ def a_client_id_gives_back_what_was_registered(body):
 def a_made_up_client_id_meets_the_same_rules(id):
     with suppress(OAuthError):
         check_redirects(clients.registered(id))
+
+
+def only_its_secret_authenticates_a_client(text):
+    """In `text`, ID and SECRET stand for those of a registered client."""
+    metadata = {"redirect_uris": [DOCUMENT], "token_endpoint_auth_method": "client_secret_basic"}
+    answer = clients.register(metadata)
+    login = re.sub(rb"ID|SECRET", lambda name: answer[f"client_{name[0].decode().lower()}"].encode(), text)
+    for value in (text.decode(errors="replace"), b64encode(login).decode()):
+        exchange = SimpleNamespace(request=SimpleNamespace(headers={"Authorization": f"Basic {value}"}))
+        try:
+            assert endpoints._client(exchange, {"client_id": answer["client_id"]})
+        except OAuthError as error:
+            assert error.status == 401
+            assert text != b"ID:SECRET" or value == "ID:SECRET"
+        else:
+            assert unquote(login) == f"{answer['client_id']}:{answer['client_secret']}"
 
 
 def a_client_document_speaks_only_for_its_url(body):

@@ -5,6 +5,7 @@ import json
 from base64 import urlsafe_b64encode
 
 from tests.fuzz import (
+    admin_claims,
     claims,
     condition_claims,
     config_claims,
@@ -182,6 +183,15 @@ TARGETS = {
     "lines": (
         lambda data: message_claims.lines_ignore_splits(data[8:], data[:8]),
         b"\1\2\3\4\5\6\7\7a\nbc\n",
+    ),
+    "client-secrets": (oauth_claims.only_its_secret_authenticates_a_client, b"ID:SECRET"),
+    "admin-inputs": (
+        admin_claims.a_request_is_refused_or_can_be_stored,
+        encoded([*admin_claims.REQUESTS.values()]),
+    ),
+    "long-lines": (
+        message_claims.a_dropped_line_is_not_taken_for_another_message,
+        encoded({"jsonrpc": "2.0", "id": 7, "method": "a", "params": {"id": 1}, "result": {"a": 1, "id": 2}}),
     ),
     "links": (message_claims.only_links_are_rewritten_however_large_the_result, encoded(LINKS)),
     "capabilities": (message_claims.a_server_is_offered_only_what_the_client_declared, encoded(CAPABILITIES)),
