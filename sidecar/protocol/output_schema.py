@@ -48,7 +48,8 @@ _VALUE_TYPES: dict[str, tuple[type, ...]] = {
 }
 _NAMES_OF_PARTS = ("$id", "$anchor", "$dynamicAnchor")
 _is_plain_id = re.compile(r"(?:https?://[a-z][a-z0-9.-]*/|(?!/))[\w./~-]*#?", re.ASCII).fullmatch
-_is_pointer = re.compile(r"#(?:/(?:[^/#%\0- ]|%[2-7][0-9A-Fa-f])+)*").fullmatch
+_has_surrogate = re.compile(r"[\ud800-\udfff]").search  # The client puts each name in a URI.
+_is_pointer = re.compile(r"#(?:/(?:[^/#%\0- \ud800-\udfff]|%[2-7][0-9A-Fa-f])+)*").fullmatch
 
 
 def suits_handshake_clients(root: Any) -> bool:
@@ -96,6 +97,8 @@ def _has_valid_keywords(schema: dict[str, Any]) -> bool:
     if any(key in _VALUE_TYPES and type(value) not in _VALUE_TYPES[key] for key, value in schema.items()):
         return False
     if any(key in _NUMBERS and not abs(value) < math.inf for key, value in schema.items()):
+        return False
+    if any(_has_surrogate("".join(schema[key])) for key in _SCHEMA_MAPS if key in schema):
         return False
     if "$id" in schema and not _is_plain_id(schema["$id"]):
         return False

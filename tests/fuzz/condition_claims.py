@@ -93,4 +93,5 @@ def an_answer_is_what_the_condition_means(body):
     for text, meaning in MEANINGS.items():
         answers = {answer(cel.compiled(text), each) for each in readings}
         assert len(answers) <= 1
+        assert None not in answers or repr(arguments) != repr(ARGUMENTS)
         assert answers <= {None} or answers == {meaning(arguments)}

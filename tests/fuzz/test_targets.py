@@ -56,6 +56,7 @@ def test_the_claim_holds_near_its_first_input(name):
                 b'"dependencies": {"a": null}',
                 b'"$id": "https://[::1", "not": {"$ref": "#/a"}, "a": {}',
                 b'"x": {"$anchor": "1"}',
+                b'"properties": {"\\ud800": {"type": "string"}}',
                 b'"minimum": 1e999',
                 b'"formatMinimum": "a"',
                 b'"not": {"$async": true, "type": "string"}',
