@@ -9,6 +9,7 @@ import inspect
 from contextlib import contextmanager
 
 import pytest
+from aiohttp import web
 
 from sidecar.pipeline.exchange import Exchange
 from sidecar.upstream.interface import Request
@@ -17,7 +18,7 @@ from tests.support.combined import listing, names, stateless
 from tests.support.fake_command import fake_command
 from tests.support.fake_mcp_server import FakeMcpServer, tool
 from tests.support.gateway import SERVER, wire
-from tests.support.waiting import wait_until
+from tests.support.waiting import forever, wait_until
 
 
 @pytest.fixture
@@ -69,6 +70,26 @@ async def test_no_way_of_ending_leaves_a_request_in_a_cycle(start_gateway, targe
     assert statuses == [200, 502, 502, 429, 413]
     await asyncio.sleep(0)
     assert left_behind() == []
+
+
+@pytest.mark.parametrize("fault", ["hangs", "forgets"])
+async def test_a_failed_call_that_could_have_asked_leaves_no_body_in_a_cycle(
+    start_gateway, start_target, fault
+):
+    async def fail(_):
+        return await forever() if fault == "hangs" else web.Response(status=404)
+
+    server = await start_target(FakeMcpServer)
+    server.offers("echo")
+    server.on_call = fail
+    gateway = await start_gateway(mcpServers={"search": server.entry | {"requestTimeout": 0.2}})
+    message = stateless(rpc.call("search_echo"))
+    message["params"]["_meta"]["io.modelcontextprotocol/clientCapabilities"] = {"elicitation": {}}
+
+    with cyclic_garbage() as garbage:
+        assert "error" in (await gateway.post("/mcp", message)).json
+        await gateway.get("/healthz")
+    assert not {"Exchange", "RequestBody", "BackgroundCall"} & set(garbage), garbage
 
 
 @pytest.mark.parametrize("era", [lambda message: message, stateless], ids=["handshake", "stateless"])
