@@ -1,5 +1,6 @@
 """The messages that the gateway itself sends as an MCP client, over any transport."""
 
+from functools import lru_cache
 from typing import Any
 
 from sidecar.backends.interface import IDENTITY, SESSION_ONLY, UNSOLICITED, McpRequest
@@ -85,12 +86,18 @@ def description(result: Json) -> Json:
     kept = {key: result[key] for key in _DESCRIPTION if key in result}
     text = jsonrpc.dump(kept)
     if len(text) <= _MAX_DESCRIPTION_BYTES:
-        return dict(jsonrpc.load(text))
+        return _shared_description(text)
     version = kept.get("protocolVersion")
     return {
         "protocolVersion": version if version in mcp.HANDSHAKE_VERSIONS else None,
         "capabilities": {name: {} for name in mcp.FEATURES if name in mcp.capabilities(kept)},
     }
+
+
+@lru_cache(maxsize=64)
+def _shared_description(text: bytes) -> Json:
+    """A server tells all its sessions the same, so they keep one copy. Never change it."""
+    return dict(jsonrpc.load(text))
 
 
 def cancel(request_id: int) -> Json:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import OrderedDict
 from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
@@ -19,7 +20,7 @@ from sidecar.config import ServerConfig
 from sidecar.protocol.mcp_client import ClientProfile
 from sidecar.resources.memory import MemoryBudget, Reservation
 
-MAX_SESSIONS = 1000
+MAX_SESSIONS = 4096  # Each adds about 40 objects to those that a full garbage collection visits.
 MAX_SESSIONS_PER_USER = 64  # With one server.
 IDLE_SECONDS = 600.0
 SWEEP_SECONDS = 1.0
@@ -38,6 +39,9 @@ class _Session(NamedTuple):
     backend: ReconnectingBackend
     identity: object
 
+    def is_unused_since(self, time: float) -> bool:
+        return self.backend.last_used < time and self.backend.is_idle
+
 
 class BackendRegistry:
     """Backends are keyed by their settings, so asking for one with new settings does not disturb the old."""
@@ -46,7 +50,10 @@ class BackendRegistry:
         self.budget = MemoryBudget()  # The replica's, once it has set it.
         self._background = BackgroundTasks()
         self._configured: Mapping[object, SharedCommand | None] = {}
-        self._sessions: dict[SessionKey, _Session] = {}  # The least recently used comes first.
+        self._sessions: OrderedDict[SessionKey, _Session] = (
+            OrderedDict()
+        )  # The least recently used comes first.
+        self._of_user: dict[tuple[object, str], set[SessionKey]] = {}  # Their keys, by server and user.
         # Those of these that are in neither table are retired, and are closed once idle.
         self._opened: set[ReconnectingBackend] = set()
         self._children: set[Child] = set()
@@ -67,22 +74,29 @@ class BackendRegistry:
         """Its processes end with the replica at the latest. `options` are those of `Launcher`."""
         return Launcher(name, config, max_bytes, self._background, self._children, self.budget, **options)
 
-    def session(
+    def session(self, key: SessionKey, identity: object) -> ReconnectingBackend | None:
+        """Users share none, because a server may keep state in it. One of another `identity` is not used."""
+        kept = self._sessions.get(key)
+        if kept is None or kept.identity != identity:
+            return None
+        self._sessions.move_to_end(key)
+        return kept.backend
+
+    def add_session(
         self, key: SessionKey, identity: object, transport: HttpTransport, is_sse: bool
     ) -> ReconnectingBackend:
-        """Users share none, because a server may keep state in it. A new `identity` replaces it."""
-        kept = self._sessions.pop(key, None)
-        if kept is None or kept.identity != identity:
-            kept = _Session(
-                ReconnectingBackend(partial(self._open, transport, is_sse), self._opened), identity
-            )
-            own = [other for other in self._sessions if other.user == key.user and other.server == key.server]
-            if len(own) >= MAX_SESSIONS_PER_USER:
-                del self._sessions[own[0]]
-        self._sessions[key] = kept
+        """It replaces any session with this key. Past a bound, the least recently used one is retired."""
+        if key in self._sessions:
+            self._retire(key)
+        backend = ReconnectingBackend(partial(self._open, transport, is_sse), self._opened)
+        self._sessions[key] = _Session(backend, identity)
+        own = self._of_user.setdefault((key.server, key.user), set())
+        own.add(key)
+        if len(own) > MAX_SESSIONS_PER_USER:
+            self._retire(min(own, key=lambda each: self._sessions[each].backend.last_used))
         if len(self._sessions) > MAX_SESSIONS:
-            del self._sessions[next(iter(self._sessions))]
-        return kept.backend
+            self._retire(next(iter(self._sessions)))
+        return backend
 
     def keep_only(self, configured: Mapping[object, SharedCommand | None]) -> None:
         """Retire the backends of other servers. `configured` has each `backend_key`, with its command."""
@@ -92,10 +106,9 @@ class BackendRegistry:
     async def sweep_forever(self) -> None:
         while True:
             await asyncio.sleep(SWEEP_SECONDS)
-            unused_since = time.monotonic() - IDLE_SECONDS
-            for key, (backend, _) in list(self._sessions.items()):
-                if backend.is_idle and backend.last_used < unused_since:
-                    del self._sessions[key]
+            since = time.monotonic() - IDLE_SECONDS
+            for key in [key for key, kept in self._sessions.items() if kept.is_unused_since(since)]:
+                self._retire(key)
             self._close_retired()
 
     async def close(self) -> None:
@@ -110,9 +123,18 @@ class BackendRegistry:
         for child in list(self._children):
             child.kill()
 
+    def _retire(self, key: SessionKey) -> None:
+        del self._sessions[key]
+        own = self._of_user[key.server, key.user]
+        own.remove(key)
+        if not own:
+            del self._of_user[key.server, key.user]
+
     def _close_retired(self) -> None:
         # A request that began before a reload can still ask for a backend with the old settings.
-        self._sessions = {key: each for key, each in self._sessions.items() if key[0] in self._configured}
+        for server, user in [each for each in self._of_user if each[0] not in self._configured]:
+            for key in list(self._of_user[server, user]):
+                self._retire(key)
         current = {kept.backend for kept in self._sessions.values()}
         current.update(each for command in self._configured.values() if command for each in command.backends)
         for backend in self._opened - current:

@@ -82,12 +82,13 @@ class McpServer(Target):
         user, identity = (caller.id, self.credentials.identity(caller)) if caller else ("", None)
         if self._backends.is_full and not self.endpoints.only:  # Each further endpoint needs a session.
             self.note_session(caller, endpoint)
-        transport = HttpTransport(endpoint.url, endpoint.upstream, self._max_bytes)
-        # A session keeps its connections, so a new proxy or certificate needs a new one.
         key = SessionKey(self.backend_key, f"{endpoint.id}:{user}", request.client, request.conversation)
-        return self._backends.session(
-            key, (identity, endpoint.settings), transport, self.config.type == "sse"
-        )
+        # A session keeps its connections, so a new proxy or certificate needs a new one.
+        settings = identity, endpoint.settings
+        if session := self._backends.session(key, settings):
+            return session
+        transport = HttpTransport(endpoint.url, endpoint.upstream, self._max_bytes)
+        return self._backends.add_session(key, settings, transport, self.config.type == "sse")
 
     def note_session(self, caller: Caller | None, endpoint: Endpoint) -> None:
         known, user = self._session_endpoints, caller.id if caller else ""

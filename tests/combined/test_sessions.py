@@ -8,9 +8,9 @@ from aiohttp import web
 from sidecar.backends import registry
 from sidecar.config import from_mapping
 from tests.support import rpc
-from tests.support.combined import ONE, call, result_of
+from tests.support.combined import ONE, call, result_of, stateless
 from tests.support.fake_mcp_server import FakeMcpServer
-from tests.support.gateway import BOB, configuration, wire
+from tests.support.gateway import ALICE, BOB, configuration, wire
 from tests.support.sse import EVENT_STREAM, event
 from tests.support.waiting import wait_until
 
@@ -18,6 +18,13 @@ from tests.support.waiting import wait_until
 @pytest.fixture(autouse=True)
 def sweeps_often(monkeypatch):
     monkeypatch.setattr(registry, "SWEEP_SECONDS", 0.01)
+
+
+async def call_in_new_conversation(gateway):
+    request = rpc.initialize()
+    request["params"]["capabilities"] = {"roots": {}}
+    session = (await gateway.post(ONE, request)).headers["Mcp-Session-Id"]
+    await result_of(gateway, "search_echo", headers={"Mcp-Session-Id": session})
 
 
 def sessions_of_calls(server):
@@ -79,6 +86,26 @@ async def test_past_the_bound_the_least_recently_used_session_is_closed(gateway,
     await result_of(gateway, "search_echo", key=BOB)
 
     await wait_until(lambda: target.sessions == {sessions_of_calls(target)[1]})
+
+
+async def test_past_the_bound_a_session_that_was_used_again_stays(gateway, target, monkeypatch):
+    monkeypatch.setattr(registry, "MAX_SESSIONS", 2)
+    for key in (ALICE, BOB, ALICE):
+        await result_of(gateway, "search_echo", key=key)
+    await gateway.post(ONE, stateless(rpc.call("search_echo")))
+
+    alices, _, _, newest = sessions_of_calls(target)
+    await wait_until(lambda: target.sessions == {alices, newest})
+
+
+async def test_one_users_many_clients_close_only_that_users_sessions(gateway, target, monkeypatch):
+    monkeypatch.setattr(registry, "MAX_SESSIONS_PER_USER", 2)
+    await result_of(gateway, "search_echo", key=BOB)
+    for _ in range(4):
+        await call_in_new_conversation(gateway)
+
+    bobs, *alices = sessions_of_calls(target)
+    await wait_until(lambda: target.sessions == {bobs, *alices[-2:]})
 
 
 async def test_an_idle_session_is_closed_but_not_one_with_a_call_in_flight(gateway, target, monkeypatch):
