@@ -54,6 +54,7 @@ class DownstreamConnection(web.RequestHandler):
         "_unread",
         "closes_after_reply",
         "is_serving",
+        "loop",
         "peer",
         "waiting_since",
     )
@@ -68,6 +69,7 @@ class DownstreamConnection(web.RequestHandler):
             auto_decompress=False,
             max_field_size=_MAX_HEADER_BYTES,
         )
+        self.loop = loop
         self.peer = ""  # The address of the other end.
         self.is_serving = False
         self.closes_after_reply = False
@@ -111,7 +113,7 @@ class DownstreamConnection(web.RequestHandler):
     def data_received(self, data: bytes) -> None:
         self._has_received = True
         if self.waiting_since is None and not self.is_serving and data:
-            self.waiting_since = self._loop.time()
+            self.waiting_since = self.loop.time()
         queued, is_in_head = len(self._messages), self._last_body.is_eof() and not self._upgraded
         super().data_received(data)
         if len(self._messages) > queued:

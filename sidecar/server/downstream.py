@@ -11,7 +11,7 @@ from aiohttp import HttpVersion11, web
 
 from sidecar.protocol.headers import CONTENT_LENGTH, Headers, encode_head
 from sidecar.protocol.refusal import Refusal
-from sidecar.resources import pacing
+from sidecar.resources import pacing, write_batch
 from sidecar.server.connection import parts_of
 
 _STATUS_LINES = {status.value: f"HTTP/1.1 {status.value} {status.phrase}" for status in HTTPStatus}
@@ -19,6 +19,7 @@ _UNFIT_FOR_PHRASE = re.compile(r"[^ -~]")
 _RESET = struct.pack("ii", 1, 0)
 _MAX_PHRASE = 200
 _PIECE_BYTES = 256 * 1024
+_MAX_BATCHED_BYTES = 16 * 1024
 _NO_BODY = (204, 304)
 
 
@@ -45,6 +46,7 @@ _KEEP_OPEN, _CLOSE = _AlreadySent(keep_alive=True), _AlreadySent(keep_alive=Fals
 
 class HttpDownstream:
     __slots__ = (
+        "_batched",
         "_body_deadline",
         "_body_seconds",
         "_content",
@@ -71,11 +73,17 @@ class HttpDownstream:
         self._is_chunked = False
         self._ends_by_closing = False
         self._keeps_alive = False
+        self._batched = b""
         self._queue: deque[memoryview] | None = None  # What `drain` has yet to give to the transport.
 
     @property
     def response(self) -> web.StreamResponse:
         return _KEEP_OPEN if self._keeps_alive and self.has_ended else _CLOSE
+
+    @property
+    def is_in_batch(self) -> bool:
+        """Whether some of the reply waits for this turn's batch of writes."""
+        return bool(self._batched)
 
     @property
     def is_backed_up(self) -> bool:
@@ -147,8 +155,15 @@ class HttpDownstream:
             self._send(b"0\r\n\r\n")
         self.has_ended = True
 
+    def flush(self) -> None:
+        """Give the transport what waits for this turn's batch of writes."""
+        data, self._batched, transport = self._batched, b"", self.connection.transport
+        if data and transport is not None and not transport.is_closing():
+            transport.write(data)
+
     def abort(self) -> None:
         # What was written still goes out. The missing end of the body is what tells the client.
+        self.flush()
         self._queue = None
         if transport := self._request.transport:
             if self._ends_by_closing:  # Only a reset can say it, then.
@@ -187,6 +202,8 @@ class HttpDownstream:
             self._write(data)
 
     def _write(self, data: bytes) -> None:
-        transport = self.connection.transport
-        if transport is not None and not transport.is_closing():
-            transport.write(data)
+        is_first, self._batched = not self._batched, self._batched + data
+        if len(self._batched) > _MAX_BATCHED_BYTES:  # The transport must see it, to hold back a fast target.
+            self.flush()
+        elif is_first:
+            write_batch.add(self.connection.loop, self.flush)

@@ -123,9 +123,12 @@ class HttpListener(web.Server):
         self.table.begin_request(connection)
         try:
             await self._handler(downstream)
+            if downstream.is_in_batch:  # The connection must not be closed or used again before that.
+                await asyncio.sleep(0)
             if downstream.is_backed_up:  # Or a client that pipelines and never reads would pile up replies.
                 await downstream.drain()
         finally:
+            downstream.flush()
             connection.is_serving = False
             self.table.end_request(connection)
         response = downstream.response

@@ -6,6 +6,7 @@ import socket
 import ssl
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import cast
 
 import httptools
@@ -13,6 +14,7 @@ from multidict import istr
 
 from sidecar.network import tls
 from sidecar.protocol.headers import Headers
+from sidecar.resources import write_batch
 from sidecar.upstream.idle_timer import IdleTimer
 from sidecar.upstream.interface import ReadTimeout, UpstreamError
 
@@ -34,6 +36,10 @@ _KEEP_ALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 10, "TC
 
 class Dropped(UpstreamError):
     """The connection closed before any byte of a reply."""
+
+
+class Stale(UpstreamError):
+    """An idle connection proved to be closed before the request was written to it."""
 
 
 class HttpReply:
@@ -141,25 +147,17 @@ class UpstreamConnection(asyncio.Protocol):
     def is_open(self) -> bool:
         return not self._transport.is_closing()
 
-    def is_reusable(self) -> bool:
-        """Asks the kernel, which may have a close that the event loop has not seen yet.
-
-        This must come before the request is written. Afterwards a close proves nothing, because a target
-        that has only ended its own side, as Node's `socket.end()` does, still reads the request and runs it.
-        """
-        return self.is_open and not self._unread.poll(0)
-
     def send(self, head: bytes, body: bytes, read_timeout: float) -> HttpReply:
-        self._reply = HttpReply(self, read_timeout)
-        self._expects_body = not head.startswith(b"HEAD ")
-        self._has_received, self._header_bytes = False, 0
-        if len(body) <= _WRITE_BYTES:
-            self._transport.write(head + body)
-        else:
-            self._transport.write(head)
-            self._unsent = memoryview(body)
-            self._send_piece()
-        return self._reply
+        """Send the connection's first request."""
+        reply = HttpReply(self, read_timeout)
+        self._write(reply, head, body)
+        return reply
+
+    def send_again(self, head: bytes, body: bytes, read_timeout: float) -> HttpReply:
+        """Send a further request, in this turn's batch of writes. Its reply may end with `Stale`."""
+        reply = HttpReply(self, read_timeout)
+        write_batch.add(self.loop, partial(self._write_unless_stale, reply, head, body))
+        return reply
 
     def fail(self, error: UpstreamError) -> None:
         reply, self._reply = self._reply, None
@@ -180,6 +178,29 @@ class UpstreamConnection(asyncio.Protocol):
         if self._is_paused:
             self._is_paused = False
             self._transport.resume_reading()
+
+    def _write_unless_stale(self, reply: HttpReply, head: bytes, body: bytes) -> None:
+        """Asks the kernel, which may have a close that the event loop has not seen yet.
+
+        This must come before the request is written. Afterwards a close proves nothing, because a target
+        that has only ended its own side, as Node's `socket.end()` does, still reads the request and runs it.
+        """
+        if self.is_open and not self._unread.poll(0):
+            self._write(reply, head, body)
+        else:
+            reply.end(Stale("closed an idle connection"))
+            self.close()
+
+    def _write(self, reply: HttpReply, head: bytes, body: bytes) -> None:
+        self._reply = reply
+        self._expects_body = not head.startswith(b"HEAD ")
+        self._has_received, self._header_bytes = False, 0
+        if len(body) <= _WRITE_BYTES:
+            self._transport.write(head + body)
+        else:
+            self._transport.write(head)
+            self._unsent = memoryview(body)
+            self._send_piece()
 
     def _send_piece(self) -> None:
         if self._unsent and self._can_write and self.is_open:

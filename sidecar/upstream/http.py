@@ -7,7 +7,7 @@ from sidecar.protocol import coding
 from sidecar.protocol.address import TargetUrl
 from sidecar.protocol.headers import ACCEPT_ENCODING, CONTENT_LENGTH, HOST, encode_head
 from sidecar.upstream import proxying
-from sidecar.upstream.connection import Dropped, HttpReply
+from sidecar.upstream.connection import Dropped, HttpReply, Stale
 from sidecar.upstream.interface import Reply, Request, UpstreamError
 from sidecar.upstream.pool import Pool
 
@@ -52,19 +52,23 @@ class HttpUpstream:
         head = encode_head(f"{method} {self._url_prefix}{path_qs} HTTP/1.1", headers)
         idle = self._pool.take_idle()
         while True:
-            reply = (idle or await self._pool.connect(self._connect_timeout)).send(head, body, read_timeout)
+            send = idle.send_again if idle else (await self._pool.connect(self._connect_timeout)).send
+            reply = send(head, body, read_timeout)
             try:
                 while not reply.status:
                     await reply.next_data()
                 if self._proxy and proxying.is_from_proxy(reply.status, reply.headers):
                     raise UpstreamError(proxying.describe_refusal(reply.status))
                 return reply
+            except Stale:
+                reply.close()
+                idle = self._pool.take_idle()
             except BaseException as error:
                 reply.close()
                 # The target may have closed an idle connection before running the request, or after.
                 if not (idle and isinstance(error, Dropped) and method in _SAFE_METHODS and not body):
                     raise
-            idle = None
+                idle = None
 
 
 class _Decoded:

@@ -22,7 +22,7 @@ class Pool:
     def take_idle(self) -> UpstreamConnection | None:
         while self._idle:
             connection = self._idle.pop()
-            if connection.loop.time() - connection.idle_since < IDLE_SECONDS and connection.is_reusable():
+            if connection.loop.time() - connection.idle_since < IDLE_SECONDS and connection.is_open:
                 return connection
             connection.close()
         return None

@@ -1,0 +1,45 @@
+"""Making the socket writes of one turn of the event loop together.
+
+A write runs the kernel's network code, which pushes the interpreter out of the processor's caches. A busy
+replica saves about a tenth of its CPU by working on all ready requests first, and writing afterwards.
+"""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Callable
+
+log = logging.getLogger(__name__)
+
+
+class _Batch(threading.local):
+    """For each thread, since an application may run a gateway on each of several loops."""
+
+    loop: asyncio.AbstractEventLoop | None = None  # Set once this turn has had a write.
+    writes: list[Callable[[], None]]
+
+
+_batch = _Batch()
+
+
+def add(loop: asyncio.AbstractEventLoop, write: Callable[[], None]) -> None:
+    """Call `write` before any callback that is scheduled from now on.
+
+    The first of a turn is called at once, so that a replica with one request to serve does not delay it.
+    """
+    if _batch.loop is loop:
+        _batch.writes.append(write)
+    else:
+        _batch.loop, _batch.writes = loop, []
+        loop.call_soon(_write_all, _batch.writes)
+        write()
+
+
+def _write_all(writes: list[Callable[[], None]]) -> None:
+    _batch.loop = None
+    for write in writes:
+        try:
+            write()
+        except Exception:  # The other writes are for other connections.
+            log.exception("A write to a socket failed")
+    writes.clear()
