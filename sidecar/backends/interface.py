@@ -101,7 +101,7 @@ class TooLarge(NotCounted):
 
 async def parse_message(text: bytes) -> Any:
     try:
-        return await pacing.run(jsonrpc.parse(text))
+        return jsonrpc.load_compact(text) or await pacing.run(jsonrpc.parse(text))
     except TooManyValues:
         raise TooLarge(None) from None
 

@@ -115,7 +115,7 @@ def malformed() -> Refusal:
 
 def read_compact(body: bytes) -> Rpc | None:
     """What `read` gives, but sooner, for one small message without blanks, as the SDKs send it. Else None."""
-    document = _load_compact(body)
+    document = load_compact(body)
     if not (isinstance(document, dict) and "jsonrpc" in document):
         return None
     rpc = Rpc([], False, None, document)
@@ -235,7 +235,7 @@ def checked_document(body: bytes, rpc: Rpc | None) -> Steps[Any]:
 def parse(text: bytes) -> Steps[Any]:
     """A target's message, fit to be written out again, or None if it is not JSON. May raise TooManyValues."""
     if _is_small(text):
-        return _load_compact(text) or load(text)
+        return load_compact(text) or load(text)
     try:
         skimmer = Skimmer((yield from normalize(text)))
         document = yield from skimmer.document(_SHAPE)
@@ -256,7 +256,7 @@ def load(text: bytes | str) -> Any:
         return None
 
 
-def _load_compact(text: bytes) -> Any:
+def load_compact(text: bytes) -> Any:
     """A small object, by the fast parser, or None.
 
     It takes only a text that is written back byte for byte, and so has no repeated key or rounded number.

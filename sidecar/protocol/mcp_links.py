@@ -16,8 +16,25 @@ _LISTS = ("content", "contents", "messages")
 _BLOCK: Shape = {"uri": {}, "resource": {"uri": {}}}
 _ITEM: Shape = {**_BLOCK, "content": _BLOCK}  # A content block, a resource's contents or a prompt's message.
 _NULL = Raw(b"null")  # `rewrite_items` would leave None out.
+_MAX_ITEMS_IN_ONE_STEP = 100
+_PLAIN_RESULT_KEYS = frozenset(["content", "structuredContent", "isError", "resultType"])
+_PLAIN_BLOCK_KEYS = frozenset(["type", "text", "data", "mimeType", "annotations"])
 _URI_KEY = b'"uri"'
 _find_uri_key = re.compile(_URI_KEY).search
+
+
+def is_plain_result(message: Json) -> bool:
+    """True for the usual result of a tool, which has only text and data, and so no URI and no task."""
+    result = message.get("result")
+    if not (isinstance(result, dict) and _PLAIN_RESULT_KEYS.issuperset(result) and "method" not in message):
+        return False
+    content = result.get("content")
+    if not isinstance(content, list) or len(content) > _MAX_ITEMS_IN_ONE_STEP:
+        return False
+    for block in content:
+        if not (isinstance(block, dict) and _PLAIN_BLOCK_KEYS.issuperset(block)):
+            return False
+    return result.get("resultType") != "task"
 
 
 def rewrite_message(message: Json, rename: Rename) -> Steps[Json]:
@@ -66,7 +83,7 @@ def _changes(result: Json, rename: Rename) -> Steps[Json]:
     for key in _LISTS:
         if (items := result.get(key)) is None:
             continue
-        if isinstance(items, list) and len(items) <= 100:
+        if isinstance(items, list) and len(items) <= _MAX_ITEMS_IN_ONE_STEP:
             if (new := [_rewrite_item(rename, item) for item in items]) != items:
                 changes[key] = new
         elif json_skim.is_array(items) and (yield from _may_hold_uri(items)):

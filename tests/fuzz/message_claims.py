@@ -167,6 +167,8 @@ def only_links_are_rewritten_however_large_the_result(body):
         return jsonrpc.dump(finish(mcp_links.rewrite_message(message, lambda uri: f"{uri}~")))
 
     small = rewritten(message)
+    if mcp_links.is_plain_result(message):
+        assert small == text
     assert small.replace(b"~", b"") in (text, jsonrpc.dump(message | {"params": message.get("params")}))
     if isinstance(result := message.get("result"), dict):
         lists = {key: json_skim.Raw(jsonrpc.dump(each)) for key, each in result.items() if type(each) is list}

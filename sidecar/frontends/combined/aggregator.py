@@ -19,7 +19,7 @@ from sidecar.pipeline.list_entries import PROMPTS, TOOLS, Entries
 from sidecar.pipeline.mcp_server import McpServer
 from sidecar.pipeline.pipeline import Pipeline
 from sidecar.pipeline.snapshot import Snapshot
-from sidecar.protocol import json_skim, jsonrpc, mcp
+from sidecar.protocol import json_skim, jsonrpc, mcp, mcp_links
 from sidecar.protocol.jsonrpc import Json
 from sidecar.protocol.refusal import Refusal
 from sidecar.resources import pacing
@@ -41,16 +41,18 @@ class Aggregators:
 
     def open(self, exchange: Exchange, toolset: str, client: Client) -> "Aggregator":
         """The caller's view, for this client. Opening one is cheap."""
-        self._compile(exchange.snapshot)  # Another listener to a reload may come first.
-        directory = self._directories[exchange.snapshot]
+        directory = self._directory(exchange.snapshot)
         if (chosen := directory.toolsets.get(toolset)) is None:
             raise Refusal(404, "unknown_target", f"There is no toolset named {toolset[:80]!r}.")
         view = View(exchange, self._catalog, directory, chosen, client.profile, client.conversation)
         return Aggregator(view, self._tasks, self._search)
 
     def _compile(self, snapshot: Snapshot) -> None:
-        if snapshot not in self._directories:
-            self._directories[snapshot] = Directory(snapshot)
+        self._directory(snapshot)
+
+    def _directory(self, snapshot: Snapshot) -> Directory:
+        """It may be wanted before `_compile`, by another listener to a reload."""
+        return self._directories.get(snapshot) or self._directories.setdefault(snapshot, Directory(snapshot))
 
 
 class Aggregator:
@@ -127,6 +129,8 @@ class Aggregator:
         server, name = await name_owners.find(view, TOOLS, _text(params, "name"))
 
         async def rewrite(message: Json) -> Json:
+            if mcp_links.is_plain_result(message):
+                return message
             await self._tasks.note(view, server, message)
             return await uri_owners.rewrite(view, server, message, {})
 

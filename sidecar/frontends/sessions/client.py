@@ -24,6 +24,12 @@ class Client(NamedTuple):
     session: str = ""  # Random, and known only to the gateway.
     began: float = 0.0  # The store's time at `initialize`.
     log_level: str = ""
+    # The session of a client that can be asked. It has its own sessions with servers, to get their questions.
+    conversation: str = ""
+
+    @classmethod
+    def in_session(cls, profile: ClientProfile, session: str, began: float = 0.0) -> "Client":
+        return cls(profile, session, began, conversation=session if profile.can_be_asked else "")
 
     @classmethod
     def of_stateless(cls, request: Json) -> "Client":
@@ -36,12 +42,7 @@ class Client(NamedTuple):
     def of_initialize(cls, request: Json, now: float) -> "Client":
         params = request.get("params")
         declared = params.get("capabilities") if isinstance(params, dict) else None
-        return cls(ClientProfile.of(False, declared), secrets.token_hex(12), now)
-
-    @property
-    def conversation(self) -> str:
-        """A client that can be asked has its own sessions with servers, so that it gets their questions."""
-        return self.session if self.session and self.profile.can_be_asked else ""
+        return cls.in_session(ClientProfile.of(False, declared), secrets.token_hex(12), now)
 
 
 def seal_session(keys: Sequence[bytes], client: Client, user: str, place: str) -> str:
@@ -56,7 +57,7 @@ def open_session(keys: tuple[bytes, ...], sealed: str, user: str, place: str) ->
     if value is None or not value.startswith(_FORMAT):
         raise unknown_session()
     session, began, capabilities = json.loads(value.removeprefix(_FORMAT))
-    return Client(ClientProfile(False, capabilities), session, began)
+    return Client.in_session(ClientProfile(False, capabilities), session, began)
 
 
 def unknown_session() -> Refusal:

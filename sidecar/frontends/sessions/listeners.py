@@ -275,7 +275,7 @@ class Listeners:
         async def send(message: Json) -> None:
             await self._peers.broadcast("ask", Packet({"session": key.conversation}, message))
 
-        return partial(self._answers.ask, Client(key.profile, key.conversation), send, seconds=60)
+        return partial(self._answers.ask, Client.in_session(key.profile, key.conversation), send, seconds=60)
 
     def _ask_here(self, packet: Packet) -> None:
         if packet.message and (listeners := self._by_session.get(packet.head["session"])):
