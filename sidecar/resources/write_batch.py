@@ -35,6 +35,12 @@ def add(loop: asyncio.AbstractEventLoop, write: Callable[[], None]) -> None:
         write()
 
 
+def flush(loop: asyncio.AbstractEventLoop) -> None:
+    """Make the waiting writes now, before a connection that one may be for is closed."""
+    if _batch.loop is loop:
+        _write_all(_batch.writes)
+
+
 def _write_all(writes: list[Callable[[], None]]) -> None:
     _batch.loop = None
     for write in writes:

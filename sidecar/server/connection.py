@@ -18,6 +18,7 @@ from sidecar.pipeline.errors import internal_error
 from sidecar.protocol import jsonrpc
 from sidecar.protocol.headers import Headers, encode_head
 from sidecar.protocol.refusal import Refusal
+from sidecar.resources import write_batch
 from sidecar.server.connection_table import too_many_connections
 from sidecar.telemetry.request_record import RequestRecord, request_id
 
@@ -125,6 +126,10 @@ class DownstreamConnection(web.RequestHandler):
         # aiohttp queues a parse error behind the request being served, even one in that request's own body.
         if self._messages and self._current_request and not self._current_request.content.is_eof():
             self._current_request.content.set_exception(web.RequestPayloadError())
+
+    def eof_received(self) -> None:
+        """The transport closes after this. A health check by `nc` ends its own side, and still reads."""
+        write_batch.flush(self.loop)
 
     def pause_reading(self) -> None:
         self._has_paused = True

@@ -10,6 +10,7 @@ from typing import cast
 from aiohttp import web
 
 from sidecar.config import Address
+from sidecar.resources import write_batch
 from sidecar.server.acceptor import Acceptor, CannotListen
 from sidecar.server.connection import DownstreamConnection, DownstreamTimeouts, Log
 from sidecar.server.connection_table import ConnectionTable, connections_within, descriptor_limit
@@ -85,6 +86,7 @@ class HttpListener(web.Server):
     async def close(self) -> None:
         self.stop_accepting()
         await asyncio.gather(*self._connecting, return_exceptions=True)
+        write_batch.flush(self._loop)
         for transport in list(self._transports.values()):
             transport.abort()
         await asyncio.sleep(0)  # In which the connections learn that they are lost.

@@ -75,6 +75,9 @@ class TlsLayer(asyncio.Protocol, asyncio.Transport):
         if has_ended:
             self.close()
 
+    def eof_received(self) -> None:
+        self._inner.eof_received()
+
     def pause_writing(self) -> None:
         self._inner.pause_writing()
 

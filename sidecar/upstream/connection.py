@@ -262,6 +262,12 @@ class UpstreamConnection(asyncio.Protocol):
     def _on_read_timeout(self) -> None:
         if self._reply:
             self._reply.time_out_if_waiting()
+        else:  # After a stall of the loop, a request may still wait in the batch of writes.
+            self.loop.call_soon(self._restart_read_timeout)
+
+    def _restart_read_timeout(self) -> None:
+        if self._reply:
+            self._reply.wake()  # Its reader sets the watchdog when it waits again.
 
     # What the parser calls.
 

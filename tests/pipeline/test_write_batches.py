@@ -1,14 +1,21 @@
 """A busy replica makes a turn's socket writes together, and no client or target can tell."""
 
 import asyncio
+import socket
+import sys
+import time
 
 import pytest
 
 from sidecar.resources import write_batch
+from sidecar.server import draining
+from sidecar.upstream.connection import UpstreamConnection
+from sidecar.upstream.interface import ReadTimeout
 from tests.support import rpc
 from tests.support.gateway import SERVER, wire
 from tests.support.raw_target import CLOSE, EVENTS_HEAD, OK
-from tests.support.waiting import wait_until
+from tests.support.refusals import assert_rpc_refusal
+from tests.support.waiting import PATIENCE, wait_until
 
 
 @pytest.fixture
@@ -61,6 +68,42 @@ async def test_a_stream_that_breaks_still_gives_what_came(busy, start_gateway, r
     client.send(wire("GET"))
     received = await client.reader.read()
     assert received.endswith(b"5\r\nfirst\r\n")
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="aiohttp then starts a request only after the close")
+async def test_a_health_check_that_ends_its_own_side_is_answered(busy, gateway):
+    client = await gateway.connect()
+    client.send(wire("GET", "/healthz", version="1.0"))
+    client.writer.write_eof()
+    assert (await client.reply()).status == 200
+
+
+async def test_a_reply_from_the_last_turn_of_a_drain_is_sent(busy, gateway, target, monkeypatch):
+    monkeypatch.setattr(draining, "_POLL_SECONDS", 0)
+    target.hangs()
+    call = asyncio.create_task(gateway.call(id=7, headers=rpc.NEW_CLIENT))
+    await wait_until(lambda: target.arrivals)
+    await gateway.replica.close()
+    assert_rpc_refusal(await call, 503, 7)
+
+
+def test_a_request_that_waits_out_a_stall_keeps_its_read_timeout(busy):
+    """Unlike asyncio, uvloop runs the timers that are due before the callbacks that were scheduled."""
+
+    async def ask_silent_target():
+        loop, (own, silent) = asyncio.get_running_loop(), socket.socketpair()
+        connection = UpstreamConnection(loop, "target", lambda _: None, ends_at_proxy=False)
+        await loop.create_connection(lambda: connection, sock=own)
+        with silent:
+            reply = connection.send_again(b"GET / HTTP/1.1\r\n\r\n", b"", 0.01)
+            waiting = reply.next_data()
+            time.sleep(0.02)
+            async with asyncio.timeout(PATIENCE):
+                await waiting
+                await reply.read()
+
+    with pytest.raises(ReadTimeout):
+        pytest.importorskip("uvloop").run(ask_silent_target())
 
 
 @pytest.mark.parametrize("farewell", [CLOSE, b"HTTP/1.1 408 Timeout\r\nContent-Length: 0\r\n\r\n"])
