@@ -105,7 +105,7 @@ class Holding:
         """Act on what a client says of its waiting calls. True if it was meant for the gateway alone."""
         message = call.body.rpc.only if call.body.rpc else None
         if message is None:
-            if call.cancels:
+            if call.cancels and call.http_method == "DELETE":  # Not a batch of notifications.
                 self.cancel_all(exchange)
             return False
         if message.is_response and mcp_confirm.is_own(message.id):

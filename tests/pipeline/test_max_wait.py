@@ -139,6 +139,20 @@ async def test_a_cancel_on_any_replica_ends_that_calls_wait(
     assert len(other.received("tools/call")) == (tool != "about")
 
 
+async def test_a_batch_of_notifications_ends_no_wait(start_gateway, target):
+    servers = {"search": {"url": target.url}, "local": fake_command()}
+    gateway = await start_gateway(mcpServers=servers, alice={"limits": ONE})
+    session = await open_session(gateway, path="/mcp/local")
+    holder = await hold_a_slot(gateway, target)
+    call = asyncio.create_task(gateway.post("/mcp/local", rpc.call("about"), headers=session))
+    await wait_until(lambda: waiting(gateway))
+
+    batch = [rpc.notification("notifications/cancelled", {"requestId": "another"})]
+    assert (await gateway.post("/mcp/local", batch, headers=session)).status == 202
+    holder.hang_up()
+    assert b'"result"' in (await call).body
+
+
 async def test_a_cancel_with_no_session_may_be_another_clients(start_gateway, target):
     gateway = await start_gateway(server={"limits": ONE})
     holder = await hold_a_slot(gateway, target)
