@@ -53,6 +53,7 @@ class ReconnectingBackend:
         """It counts as in use until `__exit__`."""
         self.was_used = True
         self._users += 1
+        self.last_used = time.monotonic()
 
     def __exit__(self, *_: object) -> None:
         self._users -= 1

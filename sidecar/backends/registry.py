@@ -50,9 +50,7 @@ class BackendRegistry:
         self.budget = MemoryBudget()  # The replica's, once it has set it.
         self._background = BackgroundTasks()
         self._configured: Mapping[object, SharedCommand | None] = {}
-        self._sessions: OrderedDict[SessionKey, _Session] = (
-            OrderedDict()
-        )  # The least recently used comes first.
+        self._sessions = OrderedDict[SessionKey, _Session]()  # The least recently used comes first.
         self._of_user: dict[tuple[object, str], set[SessionKey]] = {}  # Their keys, by server and user.
         # Those of these that are in neither table are retired, and are closed once idle.
         self._opened: set[ReconnectingBackend] = set()

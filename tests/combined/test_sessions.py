@@ -12,7 +12,7 @@ from tests.support.combined import ONE, call, result_of, stateless
 from tests.support.fake_mcp_server import FakeMcpServer
 from tests.support.gateway import ALICE, BOB, configuration, wire
 from tests.support.sse import EVENT_STREAM, event
-from tests.support.waiting import wait_until
+from tests.support.waiting import forever, wait_until
 
 
 @pytest.fixture(autouse=True)
@@ -25,6 +25,12 @@ async def call_in_new_conversation(gateway):
     request["params"]["capabilities"] = {"roots": {}}
     session = (await gateway.post(ONE, request)).headers["Mcp-Session-Id"]
     await result_of(gateway, "search_echo", headers={"Mcp-Session-Id": session})
+    return {"Mcp-Session-Id": session}
+
+
+async def listen(arrival):
+    await web.StreamResponse(headers={"Content-Type": EVENT_STREAM}).prepare(arrival.request)
+    await forever()
 
 
 def sessions_of_calls(server):
@@ -106,6 +112,30 @@ async def test_one_users_many_clients_close_only_that_users_sessions(gateway, ta
 
     bobs, *alices = sessions_of_calls(target)
     await wait_until(lambda: target.sessions == {bobs, *alices[-2:]})
+
+
+async def test_past_a_users_bound_a_session_with_a_call_in_flight_stays(gateway, target, monkeypatch):
+    monkeypatch.setattr(registry, "MAX_SESSIONS_PER_USER", 2)
+    serve = target.handler
+    target.handler = lambda arrival: listen(arrival) if arrival.method == "GET" else serve(arrival)
+    oldest = await call_in_new_conversation(gateway)
+    await call_in_new_conversation(gateway)
+    done = asyncio.Event()
+
+    async def work(arrival):
+        target.on_call = target.echo
+        await done.wait()
+        return await target.echo(arrival)
+
+    target.on_call = work
+    working = asyncio.create_task(result_of(gateway, "search_echo", headers=oldest))
+    await wait_until(lambda: len(sessions_of_calls(target)) == 3)
+    await call_in_new_conversation(gateway)
+    done.set()
+    await working
+
+    await result_of(gateway, "search_echo", headers=oldest)
+    assert sessions_of_calls(target)[-1] == sessions_of_calls(target)[0]
 
 
 async def test_an_idle_session_is_closed_but_not_one_with_a_call_in_flight(gateway, target, monkeypatch):
