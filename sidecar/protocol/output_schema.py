@@ -13,6 +13,7 @@ from urllib.parse import unquote
 from sidecar.protocol import javascript_patterns, json_skim
 
 _MAX_PATTERN_CHARACTERS = 10_000  # Of one schema, which is checked in one step.
+_MAX_REFERENCES_IN_A_ROW = 8
 _TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
 _ONE_SCHEMA = (
     "additionalProperties",
@@ -59,6 +60,7 @@ def suits_handshake_clients(root: Any) -> bool:
         return False
     pending: list[Any] = [root]
     seen, patterns = set(), []
+    targets: dict[int, Any] = {}  # Of each schema that has a reference, by its `id`.
     while pending:
         schema = pending.pop()
         if isinstance(schema, bool) or id(schema) in seen:
@@ -67,14 +69,20 @@ def suits_handshake_clients(root: Any) -> bool:
         if not isinstance(schema, dict) or not _has_valid_keywords(schema):
             return False
         if "$ref" in schema:
-            target = _follow(root, schema["$ref"])
-            if isinstance(target, dict) and "$ref" in target:  # These may form a circle.
-                return False
+            target = targets[id(schema)] = _follow(root, schema["$ref"])
             pending.append(target)
         patterns += [*schema.get("patternProperties", ()), schema.get("pattern", "")]
         pending += _subschemas(schema)
     is_short = sum(map(len, patterns)) <= _MAX_PATTERN_CHARACTERS
-    return is_short and all(map(javascript_patterns.compiles, set(patterns)))
+    return is_short and _references_end(targets) and all(map(javascript_patterns.compiles, set(patterns)))
+
+
+def _references_end(targets: dict[int, Any]) -> bool:
+    """A reference may lead to another, as with a type's alias, but not in a circle."""
+    ends = list(targets.values())
+    for _ in range(_MAX_REFERENCES_IN_A_ROW):
+        ends = [targets[id(each)] for each in ends if id(each) in targets]
+    return not ends
 
 
 def _names_a_part(root: dict[str, Any]) -> bool:

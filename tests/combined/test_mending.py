@@ -23,10 +23,12 @@ COMPILED = [
     having({"pattern": r"^(?<year>\d{2,4})(?<!0)[\0-\x1f\t-\r\--9\u00e0-ÿ\w-]\p{Script=Greek}\P{Lu}$"}),
     having(True) | {"$id": "https://example.com/s.json", "dependencies": {"x": ["y"], "y": having({})}},
     having({"$ref": "#/$defs/Page[A%20B]"}) | {"$defs": {"Page[A B]": {"properties": {"$id": {}}}}},
+    having({"$ref": "#/$defs/Alias"}) | {"$defs": {"Alias": {"$ref": "#/$defs/n"}, "n": having({})}},
     {"type": "object", "properties": {"id": {"enum": [{"id": 1}]}, "pattern": {"type": "string"}}},
 ]
 NOT_COMPILED = [
     {"type": "array"},
+    having({"$ref": "#/$defs/a"}) | {"$defs": {"a": {"$ref": "#/$defs/b"}, "b": {"$ref": "#/$defs/a"}}},
     *map(
         having,
         [{"$ref": "#/$defs/missing"}, {"$ref": "https://example.com/s"}, {"type": "str"}, {"enum": []}],
