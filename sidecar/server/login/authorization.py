@@ -115,10 +115,8 @@ class AuthorizationEndpoints:
             )
             raise Refusal(400, "bad_state", message)
         await self._provider.check_iss(query.get("iss"))
-        request, spent = (
-            visit["request"] and AuthorizationRequest(*visit["request"]),
-            Cookie(_cookie_name(state), "", 0),
-        )
+        request = visit["request"] and AuthorizationRequest(*visit["request"])
+        spent = Cookie(_cookie_name(state), "", 0)
         try:
             with self._limit.slot(exchange):
                 tokens, id_claims = await self._provider.redeem(_code(query), verifier)
