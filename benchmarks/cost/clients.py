@@ -39,6 +39,9 @@ class Called:
     def bearer(self, user):
         return f"key-of-user-{user}"
 
+    def own_headers(self, user):
+        return {"Authorization": f"Bearer {self.bearer(user)}"}
+
     @cached_property
     def requests(self):
         """No two have the same argument, so that nothing can be answered from a cache."""
@@ -48,11 +51,7 @@ class Called:
     def _request(self, user):
         path, tool = self.route(user)
         body = orjson.dumps(tool_call(tool, text=f"hello {_NUMBER.decode()}"))
-        own = {
-            "Host": self.address,
-            "Authorization": f"Bearer {self.bearer(user)}",
-            "Content-Length": len(body),
-        }
+        own = {"Host": self.address, **self.own_headers(user), "Content-Length": len(body)}
         lines = "".join(f"{name}: {value}\r\n" for name, value in (own | HEADERS).items())
         return f"POST {path} HTTP/1.1\r\n{lines}\r\n".encode() + body
 

@@ -11,6 +11,7 @@ import jwt
 
 from benchmarks.cost.clients import HEADERS, Called, tool_call
 from benchmarks.cost.proxies import NEVER_REACHED, Target
+from tests.support import rpc
 from tests.support.oauth_client import OAuthClient
 from tests.support.openid_provider import OpenIdProvider
 from tests.support.processes import CHECKOUT, GatewayProcess, running
@@ -105,6 +106,23 @@ class Large(Key):
 class Combined(Key):
     def route(self, user):
         return "/mcp", f"server-{user % self.servers}_echo"
+
+
+class CombinedSession(Combined):
+    """Each user has a session, and a client that can be asked, as most real ones can."""
+
+    async def prepare(self):
+        await super().prepare()
+        self._sessions = [await self._initialize(user) for user in range(self.users)]
+
+    def own_headers(self, user):
+        return super().own_headers(user) | {"Mcp-Session-Id": self._sessions[user]}
+
+    async def _initialize(self, user):
+        request, headers = rpc.initialize(), HEADERS | super().own_headers(user)
+        request["params"]["capabilities"] = {"elicitation": {}, "roots": {}}
+        async with aiohttp.request("POST", f"{self.url}/mcp", json=request, headers=headers) as reply:
+            return reply.headers["Mcp-Session-Id"]
 
 
 class Policy(Key):
@@ -252,6 +270,7 @@ VARIANTS = {
     "jwt": Jwt,
     "policy": Policy,
     "combined": Combined,
+    "session": CombinedSession,
     "large": Large,
     "sign-in": SignIn,
     "rule": Rule,

@@ -29,6 +29,7 @@ GOALS = {
     "jwt": Goal("CPU with a JWT, against a key", 1.05),
     "policy": Goal("With a tool policy", 1.05),
     "combined": Goal("Through `/mcp`", 1.25),
+    "session": Goal("Through `/mcp`, in a session whose client can be asked"),
     "large": Goal("With 1,000 targets and 10,000 users", 1.05),
     "sign-in": Goal("With a sign-in token and a cached grant", 1.2),
     "rule": Goal("With a rule that has `when`", 1.15),
