@@ -9,7 +9,7 @@ PYTEST_ARGS ?=
 RELEASE := ed56fe5
 RELEASE_STAMP := .tools/released/$(RELEASE).installed
 
-# Python's TLS defaults differ between versions, so the TLS tests also run on the image's.
+# TLS defaults and the way that tasks start differ between Python versions, so some tests also run on the image's.
 IMAGE_PYTHON := $(shell sed -n 's/^ARG BASE=.*python:\([0-9.]*\).*/\1/p' Dockerfile)
 IMAGE_ENV := .tools/python-$(IMAGE_PYTHON)
 
@@ -20,7 +20,7 @@ BIN := .venv/bin
 export PATH := $(CURDIR)/.tools/conda/bin:$(PATH)
 PATH_WITH_NODE = $(CURDIR)/.tools/node/bin:$(PATH)
 
-.PHONY: bench help setup released npm-servers demo demo-fleet screenshot test test-browser test-cluster test-tls conformance lint format dashboards values-schema benchmark-list benchmark-memory benchmark-pages benchmark-parsers overload soak fuzz constraints clean
+.PHONY: bench help setup released npm-servers demo demo-fleet screenshot test test-browser test-cluster test-tls conformance lint format dashboards values-schema benchmark-list benchmark-memory benchmark-pages benchmark-parsers benchmark-profile overload soak fuzz constraints clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-18s %s\n", $$1, $$2}' Makefile
@@ -53,8 +53,9 @@ test-browser: setup ## Run the tests of sign-in and the pages in a browser; need
 test-cluster: .venv/.installed ## Install and upgrade the chart on a Kubernetes API server; needs it, etcd and Helm
 	$(BIN)/python -m pytest $(CLUSTER_TESTS) $(PYTEST_ARGS)
 
-test-tls: $(IMAGE_ENV)/.installed ## Run the TLS tests on the image's Python; needs micromamba
-	$(IMAGE_ENV)/bin/python -m pytest tests/network/test_tls_*.py tests/e2e/test_tls_targets.py $(PYTEST_ARGS)
+test-tls: $(IMAGE_ENV)/.installed ## Run the tests of TLS and socket writes on the image's Python; needs micromamba
+	$(IMAGE_ENV)/bin/python -m pytest tests/network/test_tls_*.py tests/e2e/test_tls_targets.py \
+		tests/pipeline/test_write_batches.py $(PYTEST_ARGS)
 
 conformance: .tools/conformance/.installed .tools/everything-server/.installed ## Run the official MCP suite with and without the gateway
 	PATH="$(PATH_WITH_NODE)" $(BIN)/python -m tests.conformance
@@ -87,13 +88,16 @@ benchmark-pages: .venv/.installed ## Time the admin pages with 1,000 targets and
 benchmark-parsers: .venv/.installed ## Show that the parsers' cost is linear from 3 MB to 30 MB
 	MALLOC_MMAP_THRESHOLD_=131072 $(BIN)/python -m benchmarks.parser_scaling
 
+benchmark-profile: .venv/.installed npm-servers ## Show where a call's CPU time goes; needs Node
+	$(BIN)/python -m benchmarks.cost.profile
+
 overload: .venv/.installed ## Run the overload cases beside a bystander
 	$(BIN)/python -m benchmarks.overload $(OVERLOAD_ARGS)
 
 soak: .venv/.installed ## Load three replicas for ten minutes of kills and freezes; SOAK_ARGS="--seconds 60 --seed 2"
 	$(BIN)/python -m benchmarks.soak $(SOAK_ARGS)
 
-fuzz: .venv/.installed .tools/atheris ## Fuzz the parsers, each for FUZZ_SECONDS (60)
+fuzz: .venv/.installed npm-servers .tools/atheris ## Fuzz the parsers, each for FUZZ_SECONDS (60); needs Node
 	PYTHONPATH=.tools/atheris $(BIN)/python -m tests.fuzz
 
 .tools/traefik:
