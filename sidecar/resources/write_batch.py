@@ -1,7 +1,7 @@
 """Making the socket writes of one turn of the event loop together.
 
-A write runs the kernel's network code, which pushes the interpreter out of the processor's caches. A busy
-replica saves about a tenth of its CPU by working on all ready requests first, and writing afterwards.
+A write runs the kernel's network code, which pushes the interpreter out of the processor's caches. So a
+busy replica takes less CPU if it works on all ready requests first, and writes afterwards.
 """
 
 import asyncio
@@ -42,7 +42,8 @@ def flush(loop: asyncio.AbstractEventLoop) -> None:
 
 
 def _write_all(writes: list[Callable[[], None]]) -> None:
-    _batch.loop = None
+    if writes is _batch.writes:  # Otherwise they were flushed, and a new batch has begun.
+        _batch.loop = None
     for write in writes:
         try:
             write()
