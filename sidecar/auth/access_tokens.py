@@ -37,7 +37,7 @@ class AccessTokens:
         self._cipher = controls.cipher
         self._sign_ins = controls.sign_ins
         self._context = ("access token 1", public_url, issuer.name)
-        self._opened = TokenCache[_Opened]()
+        self._opened = TokenCache[_Opened](self._sign_ins.now)
 
     def issue(self, sign_in: str, claims: Claims, route: str, seconds: float) -> str:
         """Raises a Refusal if the claims stand for no caller."""
@@ -51,7 +51,7 @@ class AccessTokens:
         token = self._opened.get(digest)
         if token is None:
             token = self._open(text)
-            self._opened.add(digest, token, len(text))
+            self._opened.add(digest, token, token.expires_at, len(text))
         if token.expires_at <= self._sign_ins.now():
             raise invalid("it has expired")
         if self._sign_ins.has_ended(token.caller.sign_in):

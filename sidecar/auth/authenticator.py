@@ -5,7 +5,7 @@ from multidict import MultiMapping
 from sidecar.auth import access_tokens, fingerprints
 from sidecar.auth.callers import Caller, Group
 from sidecar.auth.controls import Controls
-from sidecar.auth.issued_keys import MAX_KEYS, IssuedKey
+from sidecar.auth.issued_keys import IssuedKey
 from sidecar.auth.token_users import TokenUser
 from sidecar.auth.tokens import Verifier
 from sidecar.config import Config, GroupConfig, UserConfig
@@ -139,7 +139,7 @@ class Authenticator:
             return None
         caller = self._issued_callers.get(digest)
         if caller is None and (caller := self.owner(key)):
-            if len(self._issued_callers) >= MAX_KEYS:
+            if len(self._issued_callers) >= 2 * len(self._issued.by_id):  # Most are of keys that have gone.
                 self._issued_callers.clear()
             self._issued_callers[digest] = caller
         return caller

@@ -1,6 +1,7 @@
 """Verifying a JWT against the configured issuers. The cheap checks come first."""
 
 import asyncio
+import math
 import time
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple, TypeVar
@@ -13,10 +14,12 @@ from sidecar.auth.key_set import REFETCH_GAP_SECONDS, KeySet, KeySource
 from sidecar.config import ClaimsConfig, Config
 from sidecar.config.login import LoginConfig
 from sidecar.protocol.refusal import Refusal
+from sidecar.store.interface import Clock
 
 MAX_CACHED_TOKENS = 10_000
 MAX_CACHED_BYTES = 16 * 2**20  # Counted by the tokens' lengths.
 CLOCK_SKEW_SECONDS = 30
+_SWEEP_SECONDS = 30
 _EXPIRED = "it has expired (exp)"
 
 _Entry = TypeVar("_Entry")
@@ -31,16 +34,28 @@ class _Verified(NamedTuple):
 
 
 class TokenCache(dict[bytes, _Entry]):
-    """What is known of tokens, by their digests. It starts afresh when it is full."""
+    """What is known of tokens, by their digests. New ones push out expired ones, or all when it is full."""
 
-    _bytes = 0
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._expiry_and_length: dict[bytes, tuple[float, int]] = {}
+        self._bytes = 0
+        self._swept_at = -math.inf
 
-    def add(self, digest: bytes, entry: _Entry, token_length: int) -> None:
+    def add(self, digest: bytes, entry: _Entry, expiry: float, token_length: int) -> None:
+        if (now := self._clock()) - self._swept_at >= _SWEEP_SECONDS:
+            self._swept_at = now
+            self._drop([each for each, (until, _) in self._expiry_and_length.items() if until <= now])
         if len(self) >= MAX_CACHED_TOKENS or self._bytes >= MAX_CACHED_BYTES:
-            self.clear()
-            self._bytes = 0
-        self[digest] = entry
-        self._bytes += token_length
+            self._drop(list(self))
+        if digest not in self:
+            self._bytes += token_length
+        self[digest], self._expiry_and_length[digest] = entry, (expiry, token_length)
+
+    def _drop(self, digests: list[bytes]) -> None:
+        for digest in digests:
+            del self[digest]
+            self._bytes -= self._expiry_and_length.pop(digest)[1]
 
 
 class Verifier:
@@ -50,7 +65,7 @@ class Verifier:
     """
 
     def __init__(self, config: Config, groups: Mapping[str, Group], previous: "Verifier | None") -> None:
-        self._verified = TokenCache[_Verified]()
+        self._verified = TokenCache[_Verified](time.time)
         self._keeps_tokens = any(
             server.oauth and server.oauth.grant == "token_exchange" for server in config.mcp_servers.values()
         )
@@ -71,7 +86,7 @@ class Verifier:
         token = self._verified.get(digest)
         if token is None or token.keys is not token.issuer.keys.keys:
             token = await self._verify(text, digest)
-            self._verified.add(digest, token, len(text))
+            self._verified.add(digest, token, token.expiry, len(text))
         token.issuer.keys.refresh_if_due()
         if token.expiry <= time.time():
             raise invalid(_EXPIRED)

@@ -113,3 +113,14 @@ def test_a_cached_token_with_few_claims_takes_little_memory():
     finally:
         tracemalloc.stop()
     assert size / len(cached) < 1024
+
+
+def test_expired_tokens_leave_the_cache_and_give_their_room_back(monkeypatch):
+    monkeypatch.setattr(tokens, "MAX_CACHED_BYTES", 250)
+    now = 0
+    cache = tokens.TokenCache(lambda: now)
+    cache.add(b"lasting", "entry", 10**6, 100)
+    for number in range(5):
+        now += 60
+        cache.add(b"brief %d" % number, "entry", now + 3, 100)
+    assert set(cache) == {b"lasting", b"brief 4"}
