@@ -67,6 +67,7 @@ async def _serve(replica: Replica, reloader: Reloader, drain_delay: float, shutd
     loop.add_signal_handler(signal.SIGHUP, reloader.ask)
     await replica.start()
     gc.freeze()  # What start-up made lives for good, so collections need not walk it again.
+    gc.collect()  # Python spaces full collections by the size of the last, which counted the frozen objects.
     gc.set_threshold(*_COLLECTION_THRESHOLDS)
     _announce(replica)
 
