@@ -29,8 +29,8 @@ addresses.setLevel(logging.INFO)
 _THREAD_SWITCH_SECONDS = 0.0005
 # With Python's first threshold, 700 in 3.11, a few requests in flight start a collection that frees nothing.
 # With a much higher one, the garbage that errors leave would pile up for hours on a steady replica.
-# The second is lowered, so that collections stay short.
-_COLLECTION_THRESHOLDS = (5000, 0, 10)
+# The other two are lowered, so that collections stay short and old garbage does not wait long either.
+_COLLECTION_THRESHOLDS = (5000, 0, 3)
 
 
 def run(load: Callable[[], Loaded], log_level: str, drain_delay: float, shutdown_timeout: float) -> None:
