@@ -1,11 +1,9 @@
 """Sending an admitted call to its target over HTTP."""
 
-from collections.abc import Awaitable
 from functools import partial
 
 from sidecar.pipeline.attempt import Attempt
 from sidecar.pipeline.call import Call
-from sidecar.pipeline.endpoints import Endpoint
 from sidecar.pipeline.errors import bad_gateway
 from sidecar.pipeline.exchange import Exchange
 from sidecar.pipeline.relay import relay
@@ -20,11 +18,10 @@ from sidecar.upstream.interface import Reply, Request, UpstreamError
 async def over_http(exchange: Exchange, call: Call, attempt: Attempt, metrics: Metrics) -> None:
     target = call.target
     try:
-        reply = await attempt.run(partial(_send, exchange, call, attempt))
+        reply = await attempt.send(partial(_request, exchange, call))
     except UpstreamError as error:
         raise bad_gateway(target, error, metrics) from None
     try:
-        attempt.got_reply(reply.status)
         metrics.first_byte.observe(attempt.latency, target.kind, target.name)
         if reply.status in (401, 403):
             target.credentials.check_challenge(reply.status, reply.headers)
@@ -55,10 +52,9 @@ def request_headers(exchange: Exchange, call: Call) -> Headers:
     return headers
 
 
-def _send(exchange: Exchange, call: Call, attempt: Attempt, endpoint: Endpoint) -> Awaitable[Reply]:
-    headers, path_qs = request_headers(exchange, call), call.path_qs(endpoint.url)
-    request = Request(call.http_method, path_qs, headers, call.body.data, call.target.read_timeout)
-    return attempt.send_unreported(request)
+def _request(exchange: Exchange, call: Call, url: TargetUrl) -> Request:
+    headers = request_headers(exchange, call)
+    return Request(call.http_method, call.path_qs(url), headers, call.body.data, call.target.read_timeout)
 
 
 def _reply_headers(exchange: Exchange, call: Call, url: TargetUrl, reply: Reply) -> Headers:
